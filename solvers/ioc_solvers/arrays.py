@@ -1,0 +1,56 @@
+"""Array types and the batched sums that assembly is made of."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Scatter:
+    """Adds column k of a batch of values to column `index[k]` of a batch of sums."""
+
+    def __init__(self, index: Array, size: int) -> None:
+        self.index = index
+        self.size = size
+        self._overlaps = bool(index.size) and int(np.bincount(index).max()) > 1
+        self._identity = index.size == size and bool((index == np.arange(size)).all())
+
+    def __call__(self, values: Array) -> Array:
+        count = len(values)
+        if self._identity:
+            return values
+        if not self._overlaps:
+            sums = np.zeros((count, self.size))
+            sums[:, self.index] = values
+            return sums
+        index = self.index if count == 1 else (np.arange(count)[:, None] * self.size + self.index).ravel()
+        return np.bincount(index, values.ravel(), count * self.size).reshape(count, self.size)
+
+
+def join(blocks: list[Array], count: int) -> Array:
+    """Place blocks side by side, each flattened to `count` rows."""
+    flat = [block.reshape(count, -1) for block in blocks]
+    if len(flat) == 1:
+        return flat[0]
+    return np.concatenate(flat, axis=1) if flat else np.zeros((count, 0))
+
+
+def flat_index(blocks: list[Array]) -> Array:
+    """One integer vector from index arrays of any shape."""
+    return np.concatenate([np.zeros(0, int), *(block.ravel() for block in blocks)])
+
+
+def largest(values: Array) -> Array:
+    """The largest magnitude in each row; zero where there are no columns."""
+    magnitudes = np.abs(values)
+    if values.shape[1] < 8:
+        # NumPy reduces short rows one at a time, which is far slower than reducing across them.
+        return np.asarray(np.ascontiguousarray(magnitudes.T).max(axis=0, initial=0.0))
+    return np.asarray(magnitudes.max(axis=1))
+
+
+def positive_or(values: Array, fallback: Array | float = 1.0) -> Array:
+    """Replace the entries that cannot serve as a scale."""
+    return np.where((values > 1e-150) & (values < 1e150), values, fallback)

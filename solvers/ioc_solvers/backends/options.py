@@ -1,0 +1,64 @@
+"""What every route to IPOPT shares: default options, warm-start options and the meaning of its messages."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ioc_solvers.nlp import Iterate, Status
+
+_DEFAULTS: dict[str, Any] = {
+    "print_level": 0,
+    "sb": "yes",
+    "tol": 1e-10,
+    "acceptable_tol": 1e-7,
+    "acceptable_iter": 5,
+    "max_iter": 500,
+    "nlp_scaling_method": "none",  # an Nlp brings its own scales
+    "bound_relax_factor": 0.0,  # a model may be undefined just outside its bounds
+    "mu_init": 1e-3,
+    "bound_push": 1e-4,
+    "bound_frac": 1e-4,
+    "bound_mult_init_method": "mu-based",
+    # Variables that many patterns share make dense columns, on which the default ordering is superlinear.
+    "mumps_pivot_order": 6,
+    "mumps_permuting_scaling": 0,
+}
+_WARM: dict[str, Any] = {
+    "warm_start_init_point": "yes",
+    "mu_init": 1e-9,
+    "warm_start_bound_push": 1e-10,
+    "warm_start_bound_frac": 1e-10,
+    "warm_start_slack_bound_push": 1e-10,
+    "warm_start_slack_bound_frac": 1e-10,
+    "warm_start_mult_bound_push": 1e-11,
+}
+
+
+def ipopt_options(start: Iterate, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    return {**_DEFAULTS, **(_WARM if start.multipliers is not None else {}), **chosen}
+
+
+def status_of(message: str) -> Status:
+    """Each interface words IPOPT's return codes differently, but with the same key words."""
+    words = message.lower().replace("_", " ")
+    if "maximum" in words or "max num" in words:
+        return "limit"
+    if "infeasib" in words:
+        return "infeasible"
+    solved = ("succe", "acceptable", "optimal solution", "feasible point", "too small", "very little progress")
+    return "solved" if any(word in words for word in solved) and "restoration" not in words else "failed"
+
+
+def described(kind: str, options: Mapping[str, Any], *names: str) -> str:
+    """A back end as it would be typed."""
+    return f"{kind}({', '.join([*map(repr, names), *(f'{key}={value!r}' for key, value in options.items())])})"
+
+
+@cache
+def loaded_ipopt(interface: str) -> str:
+    """Which IPOPT an interface runs. The first library that a process loads serves CasADi and cyipopt alike."""
+    maps = Path("/proc/self/maps")
+    lines = maps.read_text().splitlines() if maps.exists() else []
+    libraries = {"/".join(Path(line.split(maxsplit=5)[-1]).parts[-2:]) for line in lines if "/libipopt" in line}
+    return f"IPOPT through {interface}" + (f" ({', '.join(sorted(libraries))})" if libraries else "")

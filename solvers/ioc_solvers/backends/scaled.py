@@ -1,0 +1,111 @@
+"""An NLP as the callbacks that an in-process solver calls, in scaled units."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ioc_solvers.arrays import Array
+from ioc_solvers.assembly import Derivatives
+from ioc_solvers.nlp import Iterate, Nlp
+
+_NO_PARAMETERS = np.zeros((1, 0))
+
+
+class ScaledNlp:
+    """The method names are the ones that cyipopt looks for."""
+
+    def __init__(self, nlp: Nlp) -> None:
+        self.nlp = nlp
+        self.lower, self.upper = nlp.lower / nlp.scale, nlp.upper / nlp.scale
+        self.row_lower, self.row_upper = nlp.row_lower / nlp.row_scale, nlp.row_upper / nlp.row_scale
+        jacobian, hessian = nlp.assembly.jacobian, nlp.assembly.hessian
+        self._jacobian_factor = nlp.scale[jacobian.columns] / nlp.row_scale[jacobian.rows]
+        self._hessian_factor = nlp.scale[hessian.rows] * nlp.scale[hessian.columns]
+        self._values: tuple[Array, float, Array] | None = None
+        self._first: tuple[Array, Derivatives] | None = None
+        self.error: BaseException | None = None
+
+    def scale(self, start: Iterate) -> tuple[Array, Array, Array]:
+        nlp = self.nlp
+        rows = np.zeros(len(nlp.row_scale)) if start.multipliers is None else start.multipliers
+        bounds = np.zeros(len(nlp.scale)) if start.bound_multipliers is None else start.bound_multipliers
+        return start.x / nlp.scale, rows * nlp.row_scale / nlp.cost_scale, bounds * nlp.scale / nlp.cost_scale
+
+    def unscale(self, x: Array, multipliers: Array, bound_multipliers: Array) -> Iterate:
+        nlp = self.nlp
+        return Iterate(
+            np.clip(x * nlp.scale, nlp.lower, nlp.upper),
+            multipliers * nlp.cost_scale / nlp.row_scale,
+            bound_multipliers * nlp.cost_scale / nlp.scale,
+        )
+
+    def _values_at(self, x: Array) -> tuple[float, Array]:
+        if self._values is None or not np.array_equal(x, self._values[0]):
+            cost, rows = self.nlp.assembly.values((x * self.nlp.scale)[None], _NO_PARAMETERS)
+            self._values = (x.copy(), float(cost[0]), rows[0])
+        return self._values[1:]
+
+    def _first_at(self, x: Array) -> Derivatives:
+        if self._first is None or not np.array_equal(x, self._first[0]):
+            self._first = (x.copy(), self.nlp.assembly.derivatives((x * self.nlp.scale)[None], _NO_PARAMETERS))
+        return self._first[1]
+
+    def objective(self, x: Array) -> float:
+        external = self.nlp.external.value(x * self.nlp.scale) if self.nlp.external else 0.0
+        return (self._values_at(x)[0] + external) / self.nlp.cost_scale
+
+    def constraints(self, x: Array) -> Array:
+        return np.asarray(self._values_at(x)[1] / self.nlp.row_scale)
+
+    def gradient(self, x: Array) -> Array:
+        external = self.nlp.external.gradient(x * self.nlp.scale) if self.nlp.external else 0.0
+        return np.asarray((self._first_at(x).gradient[0] + external) * self.nlp.scale / self.nlp.cost_scale)
+
+    def jacobian(self, x: Array) -> Array:
+        return np.asarray(self._first_at(x).jacobian[0] * self._jacobian_factor)
+
+    def hessian(self, x: Array, multipliers: Array, cost_factor: float) -> Array:
+        nlp, factor = self.nlp, cost_factor / self.nlp.cost_scale
+        point = x * nlp.scale
+        values = nlp.assembly.derivatives(point[None], _NO_PARAMETERS, (multipliers / nlp.row_scale)[None], factor)
+        hessian = values.hessian[0]
+        if nlp.external:
+            hessian = hessian + factor * nlp.external.hessian(point)[self.hessianstructure()]
+        return np.asarray(hessian * self._hessian_factor)
+
+    def jacobianstructure(self) -> tuple[Array, Array]:
+        return self.nlp.assembly.jacobian.rows, self.nlp.assembly.jacobian.columns
+
+    def hessianstructure(self) -> tuple[Array, Array]:
+        """The lower triangle by rows, which is the upper one by columns."""
+        return self.nlp.assembly.hessian.columns, self.nlp.assembly.hessian.rows
+
+    def guarded(self, evaluate: Callable[[], None]) -> bool:
+        """Run a callback unless an earlier one raised. An exception cannot cross the solver's compiled code."""
+        if self.error is None:
+            try:
+                evaluate()
+            except BaseException as error:
+                self.error = error
+        return self.error is None
+
+    @contextmanager
+    def solving(self) -> Iterator[None]:
+        """Hold back Ctrl-C and callbacks' exceptions while the solver winds down, then raise them."""
+
+        def interrupt(*_: object) -> None:
+            self.error = KeyboardInterrupt()
+
+        hold = threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGINT))
+        previous = signal.signal(signal.SIGINT, interrupt) if hold else None
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            if hold:
+                signal.signal(signal.SIGINT, previous)
+            if self.error is not None:
+                raise self.error

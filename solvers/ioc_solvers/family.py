@@ -1,0 +1,134 @@
+"""Many instances of one NLP that differ only in their parameters."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from ioc_solvers.arrays import Array
+from ioc_solvers.assembly import Assembly, Pattern
+from ioc_solvers.factor import SymmetricStructure
+from ioc_solvers.nlp import Nlp
+
+# A constraint on more variables than this would fill the matrix of the curvature test, so it stays a border.
+_DENSE_ROW = 200
+
+
+@dataclass(frozen=True)
+class Iterates:
+    """A primal-dual point for each instance. `active` marks the rows that hold as equalities."""
+
+    x: Array
+    multipliers: Array
+    active: Array
+
+    def __getitem__(self, instances: Array) -> "Iterates":
+        return Iterates(self.x[instances], self.multipliers[instances], self.active[instances])
+
+    def with_instances(self, instances: Array, others: "Iterates") -> "Iterates":
+        parts = [getattr(self, part.name).copy() for part in fields(self)]
+        for values, part in zip(parts, fields(self)):
+            values[instances] = getattr(others, part.name)
+        return Iterates(*parts)
+
+
+@dataclass(frozen=True)
+class Condensed:
+    """The structure of H + ρ JᵀJ: which pairs of Jacobian entries multiply, and which rows stay as a border."""
+
+    structure: SymmetricStructure
+    first: Array
+    second: Array
+    border_entries: Array
+    border_rows: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Minimise the cost subject to rows = 0, or rows ≤ 0 where `inequality` is set.
+
+    `lower` and `upper` repeat the constant bounds that the rows hold, so that no function is evaluated outside them.
+    """
+
+    assembly: Assembly
+    inequality: Array
+    lower: Array
+    upper: Array
+
+    @property
+    def size(self) -> int:
+        return self.assembly.size
+
+    @property
+    def row_count(self) -> int:
+        return self.assembly.row_count
+
+    @cached_property
+    def has_inequalities(self) -> bool:
+        return bool(self.inequality.any())
+
+    @cached_property
+    def _bounded(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
+    def inside(self, x: Array, scale: Array) -> Array:
+        """The nearest point a hair inside the bounds, where a power or a logarithm still has derivatives."""
+        return np.clip(x, self.lower + 1e-13 * scale, self.upper - 1e-13 * scale) if self._bounded else x
+
+    def start(self, x: Array) -> Iterates:
+        return Iterates(x, np.zeros((len(x), self.row_count)), np.tile(~self.inequality, (len(x), 1)))
+
+    @cached_property
+    def hessian_diagonal(self) -> Array:
+        return np.flatnonzero(self.assembly.hessian.rows == self.assembly.hessian.columns)
+
+    @cached_property
+    def kkt(self) -> SymmetricStructure:
+        """Hessian, Jacobian, then a diagonal for the rows. Each row sits amid the variables that it holds."""
+        hessian, jacobian = self.assembly.hessian, self.assembly.jacobian
+        first, last = np.full(self.row_count, self.size), np.zeros(self.row_count, int)
+        np.minimum.at(first, jacobian.rows, jacobian.columns)
+        np.maximum.at(last, jacobian.rows, jacobian.columns)
+        order = np.argsort(np.append(np.arange(self.size), (first + last) / 2), kind="stable")
+        diagonal = self.size + np.arange(self.row_count)
+        rows = np.concatenate([hessian.rows, self.size + jacobian.rows, diagonal])
+        return SymmetricStructure(rows, np.concatenate([hessian.columns, jacobian.columns, diagonal]), order)
+
+    @cached_property
+    def condensed(self) -> Condensed:
+        hessian, jacobian = self.assembly.hessian, self.assembly.jacobian
+        lengths = np.bincount(jacobian.rows, minlength=self.row_count)
+        dense = lengths > _DENSE_ROW
+        by_row = np.argsort(jacobian.rows, kind="stable")
+        border, kept = by_row[dense[jacobian.rows[by_row]]], by_row[~dense[jacobian.rows[by_row]]]
+        # Entry k pairs with itself and with the later entries of its row.
+        partners = np.cumsum(lengths * ~dense)[jacobian.rows[kept]] - np.arange(len(kept))
+        left = np.repeat(np.arange(len(kept)), partners)
+        right = left + np.arange(len(left)) - np.repeat(np.cumsum(partners) - partners, partners)
+        first, second = kept[left], kept[right]
+        place = self.size + np.cumsum(dense) - 1
+        rows = np.concatenate([hessian.rows, jacobian.columns[first], place[jacobian.rows[border]], place[dense]])
+        columns = np.concatenate([hessian.columns, jacobian.columns[second], jacobian.columns[border], place[dense]])
+        structure = SymmetricStructure(rows, columns, np.arange(self.size + int(dense.sum())))
+        return Condensed(structure, first, second, border, np.flatnonzero(dense))
+
+    def as_nlp(self, parameters: Array, scale: Array, row_scale: Array, cost_scale: float) -> Nlp:
+        """The given instances side by side, as one NLP."""
+        count = len(parameters)
+        offsets = np.arange(count)[:, None, None]
+        patterns = []
+        for pattern in self.assembly.patterns:
+            variables, rows = pattern.variables + offsets * self.size, pattern.rows + offsets * self.row_count
+            data = pattern.inputs(np.zeros((count, self.size)), parameters)[1]
+            shape = (len(data), -1)
+            patterns.append(Pattern(pattern.kernel, variables.reshape(shape), data, rows.reshape(shape)))
+        return Nlp(
+            Assembly(patterns, count * self.size, count * self.row_count),
+            lower=np.tile(self.lower, count),
+            upper=np.tile(self.upper, count),
+            row_lower=np.tile(np.where(self.inequality, -np.inf, 0.0), count),
+            row_upper=np.zeros(count * self.row_count),
+            scale=np.tile(scale, count),
+            row_scale=row_scale.ravel(),
+            cost_scale=cost_scale,
+        )

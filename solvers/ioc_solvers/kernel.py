@@ -1,0 +1,85 @@
+"""The small function that a pattern repeats, and its derivatives, each taken once and only when needed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import casadi as ca
+
+from ioc_solvers.arrays import Array
+from ioc_solvers.compiled import Compiled, entries
+
+
+@dataclass(frozen=True)
+class SparseFunction:
+    """A compiled function whose last result is the nonzeros of a matrix, at these rows and columns."""
+
+    evaluate: Compiled
+    rows: Array
+    columns: Array
+
+
+class Kernel:
+    """A cost term and some constraint rows, as functions of a few variables and some data."""
+
+    def __init__(self, variables: ca.SX, data: ca.SX, cost: ca.SX, rows: ca.SX) -> None:
+        self.variables = variables
+        self.data = data
+        self.cost = ca.densify(cost)
+        self.rows = ca.densify(rows)
+        self._by_data: dict[tuple[int, bool], SparseFunction] = {}
+
+    @cached_property
+    def values(self) -> Compiled:
+        """(variables, data) -> cost, rows."""
+        return Compiled([self.variables, self.data], [self.cost, self.rows])
+
+    @cached_property
+    def _first_order(self) -> list[ca.SX]:
+        gradient = ca.densify(ca.gradient(self.cost, self.variables))
+        return [self.cost, self.rows, gradient, ca.jacobian(self.rows, self.variables)]
+
+    @cached_property
+    def jacobian_entries(self) -> tuple[Array, Array]:
+        return entries(self._first_order[-1])
+
+    @cached_property
+    def first(self) -> Compiled:
+        """(variables, data) -> cost, rows, gradient, Jacobian."""
+        return Compiled([self.variables, self.data], self._first_order)
+
+    @cached_property
+    def multipliers(self) -> ca.SX:
+        return ca.SX.sym("multiplier", self.rows.numel())
+
+    @cached_property
+    def _cost_factor(self) -> ca.SX:
+        return ca.SX.sym("cost_factor")
+
+    @cached_property
+    def _weighted_gradient(self) -> ca.SX:
+        lagrangian = self._cost_factor * self.cost + ca.dot(self.multipliers, self.rows)
+        return ca.gradient(lagrangian, self.variables)
+
+    @cached_property
+    def stationarity(self) -> ca.SX:
+        """The gradient of cost + multipliers · rows. Every optimality condition is made of this."""
+        return ca.densify(ca.substitute(self._weighted_gradient, self._cost_factor, ca.SX(1)))
+
+    @cached_property
+    def second(self) -> SparseFunction:
+        """(variables, data, cost factor, multipliers) -> as `first`, then the Lagrangian's upper Hessian."""
+        hessian = ca.triu(ca.jacobian(self._weighted_gradient, self.variables, {"symmetric": True}))
+        inputs = [self.variables, self.data, self._cost_factor, self.multipliers]
+        return SparseFunction(Compiled(inputs, [*self._first_order, hessian]), *entries(hessian))
+
+    def by_data(self, count: int, *, stationarity: bool) -> SparseFunction:
+        """The derivative by the first `count` data of the rows, or of stationarity stacked on the rows.
+
+        It takes (variables, data), and with `stationarity` also the multipliers.
+        """
+        if (count, stationarity) not in self._by_data:
+            inputs = [self.variables, self.data, *([self.multipliers] if stationarity else [])]
+            outputs = ca.vertcat(self.stationarity, self.rows) if stationarity else self.rows
+            matrix = ca.jacobian(outputs, self.data[:count, 0])
+            self._by_data[count, stationarity] = SparseFunction(Compiled(inputs, [matrix]), *entries(matrix))
+        return self._by_data[count, stationarity]

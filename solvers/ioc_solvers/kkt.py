@@ -1,0 +1,130 @@
+"""The linearised optimality conditions of a family's instances: Newton steps, sensitivities and curvature."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ioc_solvers.arrays import Array, largest, positive_or
+from ioc_solvers.assembly import Derivatives
+from ioc_solvers.family import Family
+
+# Keeps the matrix regular when constraints repeat each other. It perturbs a step, never the solution.
+_REGULARISATION = 1e-13
+_PENALTIES = (1e8, 1e4)
+_LARGEST_DENSE_CHECK = 3000
+_FLAT = 1e-13
+
+
+class KktSystem:
+    """Derivatives at one point per instance, in units where variables, rows and cost are all of order one."""
+
+    def __init__(self, family: Family, scale: Array, derivatives: Derivatives) -> None:
+        assembly = family.assembly
+        self.family = family
+        self.scale = scale
+        self.derivatives = derivatives
+        hessian = derivatives.hessian * (scale[assembly.hessian.rows] * scale[assembly.hessian.columns])
+        jacobian = derivatives.jacobian * scale[assembly.jacobian.columns]
+        magnitude = np.maximum(largest(hessian), largest(derivatives.gradient * scale))
+        norms = assembly.row_norms(derivatives.jacobian, scale)
+        self.finite = np.isfinite(magnitude + derivatives.cost + largest(norms + derivatives.rows))
+        self.cost_scale = positive_or(magnitude)
+        self.row_scale = positive_or(norms)
+        self.hessian = hessian / self.cost_scale[:, None]
+        self.jacobian = jacobian / self.row_scale.take(assembly.jacobian.rows, axis=1)
+        if not self.finite.all():
+            self.hessian[~self.finite] = 0.0
+            self.hessian[np.ix_(~self.finite, family.hessian_diagonal)] = 1.0
+            self.jacobian[~self.finite] = 0.0
+        cost_scale = self.cost_scale[:, None]
+        self.equation_factor = np.concatenate([scale / cost_scale, 1 / self.row_scale], axis=1)
+        self.solution_scale = self.equation_factor * cost_scale
+        self.multiplier_scale = self.solution_scale[:, family.size :]
+
+    def _held(self, active: Array) -> Array:
+        if not self.family.has_inequalities:
+            return self.jacobian
+        return np.asarray(self.jacobian * active.take(self.family.assembly.jacobian.rows, axis=1))
+
+    def _shifted(self, hessian: Array, shift: Array | float) -> Array:
+        shifted = hessian.copy()
+        shifted[:, self.family.hessian_diagonal] += np.reshape(shift, (-1, 1))
+        return shifted
+
+    def factor_scaled(self, hessian: Array, active: Array, softness: Array | float = 0.0) -> Callable[[Array], Array]:
+        """Solves [[hessian, Jᵀ], [J, −softness]] in scaled units. Inactive rows are cut off from the rest."""
+        diagonal = np.where(active, -_REGULARISATION - softness, -1.0)
+        return self.family.kkt.factor(np.concatenate([hessian, self._held(active), diagonal], axis=1))
+
+    def factor(self, active: Array, shift: Array | float = 0.0) -> Callable[[Array], Array]:
+        """Maps changes of stationarity and rows, (batch, sides, size + rows), to the steps that cancel them."""
+        solve = self.factor_scaled(self._shifted(self.hessian, shift + _REGULARISATION**2), active)
+        factor = -self.equation_factor
+        factor[:, self.family.size :] *= active
+        return lambda sides: solve(sides * factor[:, None, :]) * self.solution_scale[:, None, :]
+
+    def stationarity(self, multipliers: Array) -> Array:
+        derivatives = self.derivatives
+        return np.asarray(
+            derivatives.gradient + self.family.assembly.transposed_times(derivatives.jacobian, multipliers)
+        )
+
+    def _penalised_is_definite(self, instances: Array, active: Array, shift: Array | float, penalty: float) -> Array:
+        """H is positive definite on the null space of J exactly if H + ρ JᵀJ is, for a large enough ρ (Finsler)."""
+        condensed = self.family.condensed
+        jacobian = self._held(active)[instances]
+        products = jacobian.take(condensed.first, axis=1) * jacobian.take(condensed.second, axis=1)
+        parts = [self._shifted(self.hessian[instances], shift), penalty * products]
+        if len(condensed.border_rows):
+            parts += [
+                jacobian[:, condensed.border_entries],
+                np.full((len(jacobian), len(condensed.border_rows)), -1 / penalty),
+            ]
+        return condensed.structure.has_inertia(np.concatenate(parts, axis=1), len(condensed.border_rows))
+
+    def convexifying_shift(self, active: Array, previous: Array) -> Array:
+        """The multiple of the identity that makes each reduced Hessian positive definite: zero where it is."""
+        shift = np.zeros(len(active))
+        pending = np.arange(len(active))
+        for penalty in _PENALTIES[: 2 if self.family.row_count else 1]:
+            if pending.size:
+                pending = pending[~self._penalised_is_definite(pending, active, 0.0, penalty)]
+        shift[pending] = np.where(previous[pending] > 0, np.maximum(previous[pending] / 6, 1e-9), 1e-5)
+        while pending.size:
+            definite = self._penalised_is_definite(pending, active, shift[pending], _PENALTIES[0])
+            pending = pending[~definite & (shift[pending] < 1e4)]
+            shift[pending] *= 6
+        return 2 * shift  # a barely definite matrix gives an enormous step
+
+    def curvature(self, active: Array) -> Array:
+        """1 at a strict local minimum, −1 at a saddle or maximum, 0 where some feasible direction is flat."""
+        signs = np.ones(len(active), int)
+        pending = np.arange(len(active))
+        for penalty in (1e4, 1e8, 1.0) if self.family.row_count else (1.0,):
+            if pending.size:
+                # The margin exceeds the rounding in ρ JᵀJ, so a pass is a proof.
+                margin = -max(_FLAT, 1e-14 * penalty)
+                pending = pending[~self._penalised_is_definite(pending, active, margin, penalty)]
+        if self.family.size > _LARGEST_DENSE_CHECK and pending.size:
+            signs[pending] = np.where(self._penalised_is_definite(pending, active, 1e-6, 1e8), 0, -1)
+            return signs
+        for chunk in np.array_split(pending, 1 + len(pending) * self.family.kkt.size**2 // 10**7):
+            if chunk.size:
+                least = self._least_reduced_eigenvalue(chunk, active)
+                signs[chunk] = np.where(least > _FLAT, 1, np.where(least < -1e-10, -1, 0))
+        return signs
+
+    def _least_reduced_eigenvalue(self, instances: Array, active: Array) -> Array:
+        assembly, size = self.family.assembly, self.family.size
+        hessian = np.zeros((len(instances), size, size))
+        hessian[:, assembly.hessian.rows, assembly.hessian.columns] = self.hessian[instances]
+        hessian[:, assembly.hessian.columns, assembly.hessian.rows] = self.hessian[instances]
+        if assembly.row_count:
+            jacobian = np.zeros((len(instances), assembly.row_count, size))
+            jacobian[:, assembly.jacobian.rows, assembly.jacobian.columns] = self._held(active)[instances]
+            _, singular, directions = np.linalg.svd(jacobian, full_matrices=False)
+            normal = directions * (singular > 1e-10)[:, :, None]
+            blocked = normal.transpose(0, 2, 1) @ normal
+            free = np.eye(size) - blocked
+            hessian = free @ hessian @ free + blocked
+        return np.asarray(np.linalg.eigvalsh(hessian)[:, 0])

@@ -1,0 +1,166 @@
+"""An active-set Newton method that solves every instance of a family at once.
+
+It is the fast path from a good start. What it does not solve is left to an NLP solver.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ioc_solvers.arrays import Array, largest
+from ioc_solvers.family import Family, Iterates
+from ioc_solvers.kkt import KktSystem
+
+TOLERANCE = 1e-9
+_STALLED = 1e-6  # below this, a step that stops shrinking is rounding error
+_SIGN_TOLERANCE = 1e-11
+_INCONSISTENT = 1e9  # a scaled multiplier this large means that the linearised constraints contradict each other
+_BLOCK_CHANGES = 8  # changing many rows at once can cycle; after this many tries, change one at a time
+_MOST_CHANGES = 60
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """The KKT system of all instances, and its factorisation for their active rows."""
+
+    system: KktSystem
+    step_for: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class NewtonResult:
+    """`definite` is about the last iterate and `convex` about all of them. `last` saves a new factorisation."""
+
+    iterates: Iterates
+    converged: Array
+    definite: Array
+    convex: Array
+    last: Linearised | None
+
+    @property
+    def solved(self) -> Array:
+        return np.asarray(self.converged & self.definite)
+
+
+def system_at(family: Family, scale: Array, parameters: Array, iterates: Iterates) -> KktSystem:
+    return KktSystem(family, scale, family.assembly.derivatives(iterates.x, parameters, iterates.multipliers))
+
+
+def linearise(family: Family, scale: Array, parameters: Array, iterates: Iterates) -> Linearised:
+    system = system_at(family, scale, parameters, iterates)
+    return Linearised(system, system.factor(iterates.active))
+
+
+def _wrong_rows(system: KktSystem, active: Array, step: Array, multipliers: Array, changes: Array) -> Array:
+    """Active rows whose multiplier turns negative, and inactive ones that the step violates."""
+    family, derivatives = system.family, system.derivatives
+    reached = (derivatives.rows + family.assembly.times(derivatives.jacobian, step)) / system.row_scale
+    error = np.where(active, -multipliers / system.multiplier_scale, reached) * family.inequality
+    worst_only = (changes >= _BLOCK_CHANGES)[:, None] & (error < error.max(axis=1, keepdims=True))
+    return np.asarray((error > _SIGN_TOLERANCE) & ~worst_only)
+
+
+def _step_lengths(
+    system: KktSystem, parameters: Array, x: Array, step: Array, multipliers: Array, pending: Array, trusted: Array
+) -> Array:
+    """Backtrack on the l1 merit function. A trusted step only has to reach finite values."""
+    family, derivatives = system.family, system.derivatives
+    magnitudes = np.abs(multipliers) / system.multiplier_scale
+    penalties = (1.1 * magnitudes + 0.05 * largest(magnitudes)[:, None] + 1e-8) * system.multiplier_scale
+
+    def violation(rows: Array, instances: Array) -> Array:
+        excess = np.where(family.inequality, np.maximum(rows, 0), np.abs(rows))
+        return np.asarray(np.einsum("ij,ij->i", excess, penalties[instances]))
+
+    lengths = np.ones(len(x))
+    for _ in range(25):
+        if not pending.size:
+            return lengths
+        length, excess = lengths[pending], violation(derivatives.rows[pending], pending)
+        slope = np.minimum(np.einsum("ij,ij->i", derivatives.gradient[pending], step[pending]) - excess, 0)
+        trial = family.inside(x[pending] + length[:, None] * step[pending], system.scale)
+        cost, rows = family.assembly.values(trial, parameters[pending])
+        gain = derivatives.cost[pending] + excess - cost - violation(rows, pending)
+        enough = gain >= -1e-4 * length * slope - 1e-14 * np.abs(cost)
+        pending = pending[~(np.isfinite(gain) & (enough | trusted[pending]))]
+        lengths[pending] *= 0.4
+    lengths[pending] = 0.0
+    return lengths
+
+
+@np.errstate(all="ignore")
+def newton(
+    family: Family,
+    scale: Array,
+    parameters: Array,
+    start: Iterates,
+    *,
+    tolerance: float = TOLERANCE,
+    iterations: int = 60,
+    descend: bool = True,
+) -> NewtonResult:
+    """Iterate until no step exceeds `tolerance`, in units of `scale`.
+
+    Without `descend` it goes to the nearest stationary point, whether or not that is a minimum.
+    """
+    count, size = len(parameters), family.size
+    x, active = family.inside(start.x, scale), start.active
+    multipliers = start.multipliers * active
+    previous, shift, changes = np.full(count, np.inf), np.zeros(count), np.zeros(count, int)
+    converged, failed, convex = np.zeros(count, bool), np.zeros(count, bool), np.ones(count, bool)
+    system = last = None
+    remaining = iterations
+    while remaining > 0:
+        system = system or system_at(family, scale, parameters, Iterates(x, multipliers, active))
+        if descend:
+            shift = system.convexifying_shift(active, shift)
+            convex &= shift == 0
+        last = Linearised(system, system.factor(active, shift))
+        residual = np.concatenate([system.stationarity(multipliers), system.derivatives.rows], axis=1)
+        solution = last.step_for(residual[:, None, :])[:, 0]
+        step, dual_step = solution[:, :size], solution[:, size:]
+        dual_size = largest(dual_step / system.multiplier_scale)
+        moving = np.ones(count, bool)
+        if family.has_inequalities:
+            wrong = _wrong_rows(system, active, step, multipliers + dual_step, changes) & ~failed[:, None]
+            moving = ~wrong.any(axis=1)
+            changes = np.where(moving, 0, changes + 1)
+            active = active ^ wrong
+        step_size = largest(step / scale)
+        failed |= ~system.finite | ~np.isfinite(step_size) | (moving & (dual_size > _INCONSISTENT))
+        failed |= changes > _MOST_CHANGES
+        moving &= ~failed
+        # The Hessian is only right once the multipliers have settled too.
+        progress = np.maximum(step_size, 1e-3 * np.minimum(dual_size, 1) * (previous == np.inf))
+        stalled = (progress < _STALLED) & ((progress > 0.5 * previous) | converged)
+        converged = moving & ((progress <= tolerance) | stalled)
+
+        trusted = (shift == 0) & (step_size < np.minimum(0.5, 0.9 * previous)) | (not descend)
+        searched = np.flatnonzero(moving & ~converged & ~(trusted & (step_size < 1e-2)))
+        lengths = moving.astype(float)
+        if searched.size:
+            lengths *= _step_lengths(system, parameters, x, step, multipliers + dual_step, searched, trusted)
+            failed |= moving & (lengths == 0)
+        if not moving.all():
+            step, dual_step = np.where(moving[:, None], step, 0), np.where(moving[:, None], dual_step, 0)
+        multipliers = (multipliers + lengths[:, None] * dual_step) * active
+        x = family.inside(x + lengths[:, None] * step, scale)
+        previous = np.where(moving, step_size, previous)
+        if moving.any():
+            system, remaining = None, remaining - 1
+
+        pending = np.flatnonzero(~converged & ~failed)
+        if not pending.size:
+            break
+        if (count - len(pending)) * (size + family.row_count) > 2000 and 2 * len(pending) <= count:
+            # Go on with the stragglers alone.
+            iterates, definite = Iterates(x, multipliers, active), shift == 0
+            rest = newton(
+                family, scale, parameters[pending], iterates[pending],
+                tolerance=tolerance, iterations=remaining, descend=descend,
+            )  # fmt: skip
+            converged[pending], definite[pending] = rest.converged, rest.definite
+            convex[pending] &= rest.convex
+            return NewtonResult(iterates.with_instances(pending, rest.iterates), converged, definite, convex, None)
+    return NewtonResult(Iterates(x, multipliers, active), converged, shift == 0, convex, last)

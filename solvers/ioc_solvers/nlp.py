@@ -1,0 +1,79 @@
+"""A nonlinear program, its solution, and what a back end must provide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from ioc_solvers.arrays import Array
+from ioc_solvers.assembly import Assembly
+
+Status = Literal["solved", "infeasible", "limit", "failed"]
+
+
+class SolverError(RuntimeError):
+    """A back end is missing, or cannot take this problem or these options."""
+
+
+class ExternalCost(Protocol):
+    """A cost term that is computed outside CasADi, from all the variables."""
+
+    def value(self, x: Array) -> float:
+        """NaN makes the solver shorten its step."""
+
+    def gradient(self, x: Array) -> Array: ...
+
+    def hessian(self, x: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Block:
+    """A name for consecutive variables or rows: one label along each axis."""
+
+    name: str
+    first: int
+    labels: Sequence[Sequence[str | int]]
+
+
+@dataclass(frozen=True, eq=False)
+class Nlp:
+    """Minimise the assembly's cost within bounds on the variables and on the rows.
+
+    The scales are typical magnitudes. A back end divides by them and reports in the original units.
+    An external cost needs an assembly with a dense Hessian.
+    """
+
+    assembly: Assembly
+    lower: Array
+    upper: Array
+    row_lower: Array
+    row_upper: Array
+    scale: Array
+    row_scale: Array
+    cost_scale: float = 1.0
+    external: ExternalCost | None = None
+    variable_blocks: Sequence[Block] = ()
+    row_blocks: Sequence[Block] = ()
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """With these signs, ∇cost + Jᵀ multipliers + bound_multipliers = 0. Multipliers make a start a warm one."""
+
+    x: Array
+    multipliers: Array | None = None
+    bound_multipliers: Array | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    iterate: Iterate
+    cost: float
+    status: Status
+    message: str
+    iterations: int
+    seconds: float
+    solver: str
+
+
+class Solver(Protocol):
+    def solve(self, nlp: Nlp, start: Iterate) -> Solution: ...

@@ -1,0 +1,94 @@
+"""An SX expression graph as a flat list of instructions, to store or to replay in other arithmetic."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+
+UNARY = (
+    "neg exp log sqrt sq twice sin cos tan asin acos atan not floor ceil fabs sign erf erfinv inv "
+    "sinh cosh tanh asinh acosh atanh log1p expm1"
+).split()  # fmt: skip  # noqa: SIM905
+BINARY = (
+    "add sub mul div pow constpow lt le eq ne and or fmod remainder copysign if_else_zero fmin fmax atan2 hypot"
+).split()  # fmt: skip  # noqa: SIM905
+_CODES: dict[str, int] = {name: getattr(ca, f"OP_{name.upper()}") for name in UNARY + BINARY}
+_NAMES = {code: name for name, code in _CODES.items()}
+
+
+def _sx_operation(name: str) -> Callable[..., ca.SX]:
+    build: Callable[..., ca.SX] = ca.SX.unary if name in UNARY else ca.SX.binary
+    return lambda *operands: build(_CODES[name], *operands)
+
+
+SX_ARITHMETIC: dict[str, Callable[..., Any]] = {"const": ca.SX, **{name: _sx_operation(name) for name in _CODES}}
+
+
+class UnsupportedOperationError(ValueError):
+    """The graph holds an operation that a tape, or the arithmetic that replays it, does not have."""
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Each step is `("input", position)`, `("const", value)` or an operation with the steps that it reads."""
+
+    steps: Sequence[Sequence[Any]]
+    outputs: Sequence[int]
+
+    @classmethod
+    def record(cls, inputs: ca.SX, outputs: ca.SX) -> "Tape":
+        function = ca.Function("tape", [inputs], [ca.densify(outputs)])
+        steps: list[tuple[Any, ...]] = []
+        holder: dict[int, int] = {}  # CasADi reuses its work slots; a tape gives each value its own step
+        results = [0] * outputs.numel()
+        for k in range(function.n_instructions()):
+            code, reads, writes = (
+                function.instruction_id(k),
+                function.instruction_input(k),
+                function.instruction_output(k),
+            )
+            if code == ca.OP_OUTPUT:
+                results[writes[1]] = holder[reads[0]]
+                continue
+            if code == ca.OP_INPUT:
+                steps.append(("input", reads[1]))
+            elif code == ca.OP_CONST:
+                steps.append(("const", function.instruction_constant(k)))
+            elif code in _NAMES:
+                steps.append((_NAMES[code], *(holder[slot] for slot in reads)))
+            else:
+                raise UnsupportedOperationError("a call to a compiled or external function")
+            holder[writes[0]] = len(steps) - 1
+        return cls(steps, results)
+
+    def uses(self) -> list[int]:
+        """How often each step's value is read."""
+        counts = [0] * len(self.steps)
+        for name, *operands in self.steps:
+            if name not in ("input", "const"):
+                for operand in operands:
+                    counts[operand] += 1
+        for output in self.outputs:
+            counts[output] += 1
+        return counts
+
+    def replay(
+        self,
+        inputs: Sequence[Any],
+        arithmetic: Mapping[str, Callable[..., Any]],
+        keep: Callable[[int, Any], Any] | None = None,
+    ) -> list[Any]:
+        """Evaluate the outputs. `keep(step, value)` may replace each computed value, for example by a name."""
+        values: list[Any] = []
+        for name, *operands in self.steps:
+            if name == "input":
+                values.append(inputs[operands[0]])
+            elif name == "const":
+                values.append(arithmetic[name](float(operands[0])))
+            elif name in arithmetic:
+                value = arithmetic[name](*[values[operand] for operand in operands])
+                values.append(keep(len(values), value) if keep else value)
+            else:
+                raise UnsupportedOperationError(name)
+        return [values[output] for output in self.outputs]

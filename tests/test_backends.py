@@ -1,0 +1,122 @@
+"""One conformance suite for every back end."""
+
+import os
+import signal
+import sys
+import threading
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+import pytest
+
+from ioc_solvers import Assembly, CasadiSolver, Cyipopt, Iterate, Kernel, Nlp, Pattern, PyomoSolver, SolverError
+
+
+def nlp_of(x, cost, rows, lower, upper, row_lower, row_upper, scale=1.0):
+    size, count = x.numel(), rows.numel()
+    pattern = Pattern(
+        Kernel(x, ca.SX(0, 1), cost, rows), np.arange(size)[None], np.zeros((1, 0)), np.arange(count)[None]
+    )
+    bounds = [np.array(values, float) for values in (lower, upper, row_lower, row_upper)]
+    return Nlp(Assembly([pattern], size, count), *bounds, np.full(size, scale), np.full(count, scale**2), scale**3)
+
+
+def hock_schittkowski_71(scale=1.0):
+    x = ca.SX.sym("x", 4)
+    cost = x[0] * x[3] * ca.sum1(x[:3]) + x[2]
+    rows = ca.vertcat(x[0] * x[1] * x[2] * x[3], ca.sumsqr(x))
+    return nlp_of(x, cost, rows, [1] * 4, [5] * 4, [25, 40], [np.inf, 40], scale)
+
+
+START = Iterate(np.array([1.0, 5, 5, 1]))
+OPTIMUM = [1.0, 4.74299963, 3.82114998, 1.37940829]
+
+
+@pytest.mark.parametrize("scale", [1.0, 3.0])
+def test_solution_and_multiplier_signs(any_solver, scale):
+    solution = any_solver().solve(hock_schittkowski_71(scale), START)
+    assert solution.status == "solved"
+    assert solution.iterations > 3
+    assert solution.cost == pytest.approx(17.0140173)
+    np.testing.assert_allclose(solution.iterate.x, OPTIMUM, atol=1e-6)
+    np.testing.assert_allclose(solution.iterate.multipliers, [-0.55229366, 0.16146856], atol=1e-6)
+    np.testing.assert_allclose(solution.iterate.bound_multipliers, [-1.08787121, 0, 0, 0], atol=1e-6)
+    assert "ipopt" in solution.solver.lower()
+
+
+def test_upper_bounds_have_positive_multipliers(any_solver):
+    x = ca.SX.sym("x", 2)
+    nlp = nlp_of(x, ca.sumsqr(x - 3), x[1], [-np.inf] * 2, [1, np.inf], [-np.inf], [2])
+    solution = any_solver().solve(nlp, Iterate(np.zeros(2)))
+    np.testing.assert_allclose(solution.iterate.bound_multipliers, [4, 0], atol=1e-6)
+    np.testing.assert_allclose(solution.iterate.multipliers, [2], atol=1e-6)
+    assert any_solver().solve(nlp, solution.iterate).iterations <= 2
+
+
+def test_warm_start(any_solver):
+    nlp = hock_schittkowski_71(2.0)
+    cold = any_solver().solve(nlp, START)
+    warm = any_solver().solve(nlp, cold.iterate)
+    assert warm.status == "solved"
+    assert warm.iterations <= 2
+
+
+def test_iteration_limit_returns_the_last_iterate(any_solver):
+    solution = any_solver(max_iter=2).solve(hock_schittkowski_71(), START)
+    assert (solution.status, solution.iterations) == ("limit", 2)
+    assert not np.allclose(solution.iterate.x, START.x)
+
+
+def test_infeasible(any_solver):
+    nlp = replace(hock_schittkowski_71(), row_lower=np.array([700.0, 40]))
+    assert any_solver().solve(nlp, START).status == "infeasible"
+
+
+@pytest.mark.parametrize("option", [{"max_itre": 5}, {"mu_strategy": "adaptiv"}])
+def test_misspelt_option(any_solver, option):
+    with pytest.raises(SolverError, match=next(iter(option))):
+        any_solver(**option).solve(hock_schittkowski_71(), START)
+
+
+def test_whole_number_for_a_real_option(any_solver):
+    assert any_solver(max_cpu_time=100).solve(hock_schittkowski_71(), START).status == "solved"
+
+
+def test_nothing_is_printed(any_solver, capfd):
+    any_solver().solve(hock_schittkowski_71(), START)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c(any_solver):
+    x = ca.SX.sym("x")
+    endless = nlp_of(x, ca.fabs(x) + ca.exp(x / 9), ca.SX(0, 1), [-np.inf], [np.inf], [], [])
+    solver = any_solver(
+        max_iter=10**8, acceptable_iter=0, tiny_step_tol=0.0, max_wall_time=30.0, accept_every_trial_step="yes"
+    )
+    solver.options["max_iter"], rest = 1, solver.options["max_iter"]
+    solver.solve(endless, Iterate(np.array([0.3])))  # imports are done before the clock runs
+    solver.options["max_iter"] = rest
+    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            solver.solve(endless, Iterate(np.array([0.3])))
+    finally:
+        timer.cancel()
+
+
+def test_other_casadi_solver():
+    solution = CasadiSolver("sqpmethod").solve(hock_schittkowski_71(), Iterate(np.array([1, 4.7, 3.8, 1.4])))
+    np.testing.assert_allclose(solution.iterate.x, OPTIMUM, atol=1e-6)
+    with pytest.raises(SolverError, match="nonesuch"):
+        CasadiSolver("nonesuch").solve(hock_schittkowski_71(), START)
+
+
+def test_missing_back_ends_say_how_to_get_them(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cyipopt", None)
+    with pytest.raises(SolverError, match="install_cyipopt"):
+        Cyipopt().solve(hock_schittkowski_71(), START)
+    with pytest.raises(SolverError, match="conda-forge"):
+        PyomoSolver("ipopt", executable="no-such-program").solve(hock_schittkowski_71(), START)
