@@ -17,6 +17,7 @@ _DEFAULTS: dict[str, Any] = {
     "nlp_scaling_method": "none",  # an Nlp brings its own scales
     "bound_relax_factor": 0.0,  # a model may be undefined just outside its bounds
     "mu_init": 1e-3,
+    "kappa_d": 1.0,  # holds a variable that nothing decides near its scale, where the default lets it drift to 1e5
     "bound_push": 1e-4,
     "bound_frac": 1e-4,
     "bound_mult_init_method": "mu-based",

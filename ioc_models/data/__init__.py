@@ -1,0 +1,1 @@
+"""Step 3: files and tables become checked arrays, trial by trial."""

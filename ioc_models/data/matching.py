@@ -1,0 +1,94 @@
+"""The values that matched expressions have in the data."""
+
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.data.recording import Recording
+from ioc_models.declaration.record import SIGNALS, Declaration, Symbol, stack, vector
+from ioc_models.direct.problem import DirectProblem
+from ioc_models.errors import DataError, ModelError
+from ioc_solvers import Array
+from ioc_solvers.compiled import Compiled
+
+
+@dataclass(frozen=True)
+class _Matcher:
+    """`cells` lists the columns and phases that are read, and `needed` tells those that no estimate can replace."""
+
+    cells: list[tuple[str, float]]
+    needed: list[bool]
+    evaluate: Compiled
+
+
+def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
+    cells: dict[tuple[str, float], ca.SX] = {}
+    outputs = {name: expression for name, expression in declaration.outputs.items() if name in recorded}
+
+    def cell(name: str, phase: float) -> ca.SX:
+        if (name, phase) not in cells:
+            cells[name, phase] = ca.SX.sym(name)
+        return cells[name, phase]
+
+    def of_symbol(symbol: Symbol, phase: float) -> ca.SX:
+        if symbol.kind == "at" and symbol.definition is not None:
+            return from_data(symbol.definition, symbol.phase)
+        if symbol.kind in ("unknown", "integral"):
+            raise ModelError(
+                f"A matched expression holds {symbol.name}, so the data alone do not give its value. "
+                "Record it as a column with m.output, or constrain it to a given."
+            )
+        if symbol.kind in ("variable", *SIGNALS):
+            return cell(symbol.name, phase)
+        return ca.SX(phase) if symbol.kind == "phase" else symbol.sx
+
+    def from_data(expression: ca.SX, phase: float) -> ca.SX:
+        symbols = declaration.symbols_in(expression)
+        if not (expression.is_symbolic() and symbols[0].name in recorded):
+            for name, output in outputs.items():
+                if ca.is_equal(expression, output, 8):
+                    return cell(name, phase)
+        values = stack(of_symbol(symbol, phase) for symbol in symbols)
+        return values if expression.is_symbolic() else ca.substitute(expression, vector(symbols), values)
+
+    def values_of(kind: str) -> list[ca.SX]:
+        return [from_data(s.definition, 0.0) for s in declaration.of_kind(kind) if s.definition is not None]
+
+    matched = values_of("matched")
+    needed = len(cells)
+    estimated = values_of("estimated")
+    inputs = [stack(cells.values()), vector(declaration.of_kind("given", "duration"))]
+    return _Matcher(
+        list(cells), [k < needed for k in range(len(cells))], Compiled(inputs, [stack(estimated + matched)])
+    )
+
+
+def matched_values(direct: DirectProblem, recording: Recording) -> Array:
+    """Per trial: first guesses of the estimated values, then the matched ones."""
+    declaration = direct.declaration
+    if not declaration.of_kind("estimated", "matched"):
+        return np.zeros((len(recording), 0))
+    matcher = direct.once(("matcher", recording.columns), lambda: _matcher(declaration, recording.columns))
+    cells = np.full((len(recording), len(matcher.cells)), np.nan)
+    for k, ((name, phase), needed) in enumerate(zip(matcher.cells, matcher.needed)):
+        if name in recording.columns:
+            cells[:, k] = recording.interpolate(name, np.array([phase]), extend=not needed)[:, 0]
+        lacking = np.flatnonzero(np.isnan(cells[:, k]))
+        if needed and lacking.size:
+            when = (
+                "" if direct.static else {0.0: " at the start", 1.0: " at the end"}.get(phase, f" at phase {phase:g}")
+            )
+            raise DataError(
+                f"m.match needs {name!r}{when}, and it is not recorded in {recording.named(lacking)}. Fill it in, "
+                "constrain it to a given or a number instead, or let the fit estimate it: m.match(..., estimate=True)."
+            )
+    values = matcher.evaluate(cells, recording.givens)[0]
+    estimated = len(declaration.of_kind("estimated"))
+    values[:, :estimated] = np.nan_to_num(values[:, :estimated], posinf=0, neginf=0)
+    undefined = np.flatnonzero(~np.isfinite(values).all(axis=1))
+    if undefined.size:
+        raise DataError(
+            f"A matched expression is not finite on the data of {recording.named(undefined)}. Check those values."
+        )
+    return values

@@ -1,0 +1,187 @@
+"""A table, checked against a declaration and sorted into trials."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ioc_models import limits
+from ioc_models.data.columns import find_columns, numbers
+from ioc_models.declaration.record import Declaration
+from ioc_models.errors import DataError, listed
+from ioc_solvers import Array
+
+_TIME_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Samples in order of trial and time. Trial k has the samples from `starts[k]` to `starts[k + 1]`."""
+
+    unit: str  # what messages call a trial
+    labels: "pd.Index[Any]"
+    starts: Array
+    rows: Array  # each sample's position in the table
+    phase: Array
+    columns: tuple[str, ...]
+    values: Array
+    givens: Array  # per trial, with the duration last if the model has a fixed one
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def trial(self) -> Array:
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def named(self, trials: Array) -> str:
+        labels = self.labels[trials]
+        shown = listed([repr(label) for label in labels[:3].tolist()])
+        more = f" and {len(labels) - 3} more" if len(labels) > 3 else ""
+        return f"{self.unit}{'s' if len(labels) > 1 else ''} {shown}{more}"
+
+    def take(self, trials: Array) -> "Recording":
+        lengths = np.diff(self.starts)[trials]
+        starts = np.append(0, np.cumsum(lengths))
+        samples = np.arange(starts[-1]) + np.repeat(self.starts[trials] - starts[:-1], lengths)
+        return Recording(
+            self.unit, self.labels[trials], starts, self.rows[samples], self.phase[samples], self.columns,
+            self.values[samples], self.givens[trials],
+        )  # fmt: skip
+
+    def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
+        """A column at these phases of every trial. It is NaN without a sample on both sides, unless `extend`."""
+        values = self.values[:, self.columns.index(column)]
+        if self.unit == "row":
+            return values[:, None]
+        seen = np.flatnonzero(~np.isnan(values))
+        bounds = np.searchsorted(seen, self.starts)
+        if not seen.size:
+            return np.full((len(self), len(phases)), np.nan)
+        # Trials laid end to end, with gaps between them, are interpolated in one call.
+        axis = 2.0 * self.trial[seen] + self.phase[seen]
+        first, last = axis[np.minimum(bounds[:-1], len(seen) - 1), None], axis[bounds[1:] - 1, None]
+        wanted = 2.0 * np.arange(len(self))[:, None] + phases
+        nearest = np.clip(wanted, first, last)
+        usable = (bounds[1:] > bounds[:-1])[:, None] & (extend | (np.abs(nearest - wanted) < _TIME_TOLERANCE))
+        return np.where(usable, np.interp(nearest, axis, values[seen]), np.nan)
+
+
+def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, "pd.Index[Any]"]:
+    """A label column as codes and distinct labels, in order of appearance."""
+    column = frame.iloc[:, position]
+    codes, labels = pd.factorize(column)
+    if (codes < 0).any():
+        raise DataError(f"The column {column.name!r} is empty in row {frame.index[codes.argmin()]}. Label every row.")
+    return codes, pd.Index(labels)
+
+
+def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Index[Any]", Array, Array, Array]:
+    if "time" not in found:
+        raise DataError(f"A trajectory needs a column 'time'. The table has {listed(list(frame.columns), 12)}.")
+    codes, labels = labels_of(frame, found["trial"]) if "trial" in found else (np.zeros(len(frame), int), pd.Index([0]))
+    time = numbers(frame.iloc[:, found["time"]])
+    if np.isnan(time).any():
+        raise DataError(
+            f"The column 'time' is empty in row {frame.index[np.isnan(time).argmax()]}. Fill it in, or drop the row."
+        )
+    rows = np.lexsort((time, codes))
+    codes, time = codes[rows], time[rows]
+    repeated = np.flatnonzero((np.diff(time) == 0) & (np.diff(codes) == 0))
+    if repeated.size:
+        k = repeated[0]
+        remedy = "Remove one, or give them different trial labels" if "trial" in found else "Add a column 'trial'"
+        raise DataError(
+            f"Trial {labels.tolist()[codes[k]]!r} has the time {time[k]:g} twice, in rows {frame.index[rows[k]]} and "
+            f"{frame.index[rows[k + 1]]}: duplicate times. {remedy}."
+        )
+    return labels, np.searchsorted(codes, np.arange(len(labels) + 1)), rows, time
+
+
+def _timing(declaration: Declaration, labels: "pd.Index[Any]", starts: Array, time: Array) -> tuple[Array, Array]:
+    """Each sample's phase, and each trial's duration."""
+    first, last = time[starts[:-1]], time[starts[1:] - 1]
+    durations, fixed = last - first, declaration.duration
+    if isinstance(fixed, float):
+        slack = fixed * _TIME_TOLERANCE
+        if (durations > fixed + slack).any():
+            k = int(durations.argmax())
+            raise DataError(
+                f"Trial {labels.tolist()[k]!r} lasts {durations[k]:g}, longer than the model's duration of {fixed:g}. "
+                "Cut the recording, or leave out duration= so that each trial lasts as long as its recording."
+            )
+        # Times that lie within the duration count from zero. Any others are clock times.
+        first = np.where((first >= -slack) & (last <= fixed + slack), 0.0, first)
+        durations = np.full(len(labels), fixed)
+    if not durations.all():
+        raise DataError(
+            f"Trial {labels.tolist()[durations.argmin()]!r} has a single sample, so its duration is unknown. "
+            "Add a row at its end time, or give the model a duration."
+        )
+    lengths = np.diff(starts)
+    return np.clip((time - np.repeat(first, lengths)) / np.repeat(durations, lengths), 0, 1), durations
+
+
+def _per_trial(name: str, values: Array, starts: Array, labels: "pd.Index[Any]", unit: str) -> Array:
+    least, greatest = (
+        (values, values) if unit == "row" else (f.reduceat(values, starts[:-1]) for f in (np.fmin, np.fmax))
+    )
+    if np.isnan(least).any():
+        label = labels[[np.isnan(least).argmax()]].tolist()[0]
+        raise DataError(f"The given {name!r} is empty in {unit} {label!r}. Fill it in, or drop that {unit}.")
+    varies = greatest - least > 1e-9 * np.abs(greatest)
+    if varies.any():
+        k = int(varies.argmax())
+        raise DataError(
+            f"The given {name!r} varies within trial {labels.tolist()[k]!r}, from {least[k]:g} to {greatest[k]:g}. "
+            "A given has one value per trial: keep one, or write it as a function of m.time."
+        )
+    return np.asarray(least)
+
+
+def _unwrapped(angles: Array, trial: Array) -> Array:
+    seen = np.flatnonzero(~np.isnan(angles))
+    turns = np.append(0, np.cumsum(np.round(np.diff(angles[seen]) / (2 * np.pi))))[: len(seen)]
+    result = angles.copy()
+    result[seen] -= 2 * np.pi * (turns - turns[np.searchsorted(trial[seen], trial[seen])])
+    return result
+
+
+def record(frame: pd.DataFrame, declaration: Declaration) -> Recording:
+    if not len(frame):
+        raise DataError("The table is empty. Pass at least one row of data.")
+    if len(frame) > limits.ROWS:
+        raise DataError(f"The table has {len(frame):,} rows, and the limit is {limits.ROWS:,}. Thin or split it.")
+    found = find_columns(frame.columns, declaration.names)
+    given_names = [symbol.name for symbol in declaration.of_kind("given")]
+    missing = [repr(name) for name in given_names if name not in found]
+    if missing:
+        raise DataError(
+            f"The data have no column for the given {listed(missing)}. Add it, or declare it with m.unknown. "
+            f"The table has {listed(list(frame.columns), 12)}."
+        )
+    if declaration.transcription is None:
+        unit, labels, starts = "row", frame.index, np.arange(len(frame) + 1)
+        rows, phase, durations = starts[:-1], np.zeros(len(frame)), np.zeros(0)
+    else:
+        unit, (labels, starts, rows, time) = "trial", sorted_by_time(frame, found)
+        phase, durations = _timing(declaration, labels, starts, time)
+
+    def read(name: str) -> Array:
+        return numbers(frame.iloc[:, found[name]])[rows]
+
+    givens = [_per_trial(name, read(name), starts, labels, unit) for name in given_names]
+    values = {name: read(name) for name in declaration.columns if name in found}
+    values = {name: column for name, column in values.items() if not np.isnan(column).all()}
+    if declaration.duration == "free":
+        values["duration"] = np.repeat(durations, np.diff(starts))
+    elif unit == "trial":
+        givens.append(durations)
+    for name in values.keys() & set(declaration.angles if unit == "trial" else ()):
+        values[name] = _unwrapped(values[name], np.repeat(np.arange(len(labels)), np.diff(starts)))
+    table = np.column_stack([np.zeros((len(rows), 0)), *values.values()])
+    return Recording(
+        unit, labels, starts, rows, phase, tuple(values), table, np.column_stack([np.zeros((len(labels), 0)), *givens])
+    )

@@ -1,0 +1,111 @@
+"""The function spaces of a free-form additive cost."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import casadi as ca
+import numpy as np
+
+from ioc_models import limits
+from ioc_models.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Standardised functions by label. `to_original` converts their coefficients; None keeps them."""
+
+    functions: Mapping[str, ca.SX]
+    to_original: ca.SX | None = None
+    linear: bool = True
+    needs_data: bool = False
+
+
+@runtime_checkable
+class Basis(Protocol):
+    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion: ...
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """x, x², … up to `degree`."""
+
+    degree: int
+
+    def __post_init__(self) -> None:
+        limits.whole_number("degree", self.degree, 2, limits.BASIS_SIZE)
+
+    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
+        degrees = np.arange(1, self.degree + 1)
+        powers = ca.vertsplit(((x - mean) / spread) ** ca.DM(degrees))
+        # The binomial theorem, less the constant term.
+        binomials = ca.DM([[math.comb(j, i) for j in degrees] for i in degrees])
+        shifts = (-mean) ** ca.DM(np.maximum(degrees - degrees[:, None], 0))
+        to_original = binomials * shifts / spread ** ca.DM(np.tile(degrees, (self.degree, 1)))
+        return Expansion({"x" if k == 1 else f"x^{k}": power for k, power in zip(degrees, powers)}, to_original)
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """x and exp(rate · x) for each rate. A count instead takes rates of ½, 1, … per standard deviation of x."""
+
+    rates: Sequence[float] | int = 3
+
+    def __post_init__(self) -> None:
+        count = self.rates if isinstance(self.rates, int) else len(self.rates)
+        limits.whole_number("The number of rates", count, 1, limits.BASIS_SIZE)
+        if not isinstance(self.rates, int) and not all(rate and math.isfinite(rate) for rate in self.rates):
+            raise ModelError(f"The rates of Exponential must be finite and not zero, not {self.rates}.")
+
+    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
+        standard = (x - mean) / spread
+        if isinstance(self.rates, int):
+            functions = {f"exp({k / 2:g}z)": ca.exp(k / 2 * standard) for k in range(1, self.rates + 1)}
+            return Expansion({"x": standard, **functions}, _only_linear_converted(spread, self.rates), needs_data=True)
+        functions = {f"exp({rate:g}x)": ca.exp(float(rate) * (x - mean)) for rate in self.rates}
+        factors = ca.vertcat(1 / spread, ca.exp(-ca.DM(list(self.rates)) * mean))
+        return Expansion({"x": standard, **functions}, ca.diag(factors))
+
+
+@dataclass(frozen=True)
+class BSpline:
+    """A cubic spline of equal pieces over the range of the data, continued as a parabola outside it.
+
+    Its coefficients are the slope term and the curvature at each knot, in which f'' is a linear B-spline.
+    """
+
+    pieces: int = 4
+
+    def __post_init__(self) -> None:
+        limits.whole_number("pieces", self.pieces, 1, limits.BASIS_SIZE)
+
+    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
+        width = (greatest - least) / self.pieces
+        position = (x - least) / width
+        cubes = ca.fmax(position - ca.DM(range(self.pieces + 1)), 0) ** 3 / 6
+        ramps = ca.vertcat(position**2 / 2, cubes[:-1] - cubes[1:], 0)  # twice integrated, as each hat must be
+        hats = ca.vertsplit(ramps[:-1] - ramps[1:])
+        functions = {"x": (x - mean) / spread} | {f"knot{k}": hat for k, hat in enumerate(hats)}
+        return Expansion(functions, ca.diag(ca.vertcat(1 / spread, ca.repmat(width**-2, len(hats)))), needs_data=True)
+
+
+@dataclass(frozen=True)
+class Functions:
+    """Your own functions of x, by name. A linear term comes with them unless `linear` is false."""
+
+    functions: Mapping[str, Callable[[ca.SX], ca.SX]]
+    linear: bool = True
+
+    def __post_init__(self) -> None:
+        limits.whole_number("The number of functions", len(self.functions), 1, limits.BASIS_SIZE)
+        if self.linear and "x" in self.functions:
+            raise ModelError("The linear term 'x' is added for you. Remove yours, or pass linear=False.")
+
+    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
+        functions = {label: function(x) for label, function in self.functions.items()}
+        return Expansion({"x": x, **functions} if self.linear else functions, linear=self.linear)
+
+
+def _only_linear_converted(spread: ca.SX, others: int) -> ca.SX:
+    return ca.diag(ca.vertcat(1 / spread, ca.SX.ones(others)))

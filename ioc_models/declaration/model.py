@@ -1,0 +1,290 @@
+"""What static and trajectory models have in common."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeAlias
+
+import casadi as ca
+
+from ioc_models import limits
+from ioc_models.declaration.bases import Basis
+from ioc_models.declaration.expressions import as_column, per_name, refuse_nan, sides
+from ioc_models.declaration.record import (
+    DECIDED,
+    SIGNALS,
+    TIME_VARYING,
+    AdditiveTerm,
+    Constraint,
+    Declaration,
+    Kind,
+    Symbol,
+    stack,
+)
+from ioc_models.declaration.text import from_text, to_text
+from ioc_models.declaration.transcriptions import Transcription
+from ioc_models.errors import ModelError, listed
+
+Names: TypeAlias = str | Sequence[str]
+
+
+class Model:
+    """A direct problem in the making. Use `Static` or `Trajectory`."""
+
+    _transcription: Transcription | None = None
+    _duration: float | Literal["free"] | None = None
+
+    def __init__(self) -> None:
+        self._symbols: dict[int, Symbol] = {}
+        self._columns: dict[str, ca.SX] = {}
+        self._unknowns: dict[str, ca.SX] = {}
+        self._outputs: dict[str, ca.SX] = {}
+        self._angles: list[str] = []
+        self._cost: ca.SX | None = None
+        self._constraints: list[Constraint] = []
+        self._restrictions: list[Constraint] = []
+        self._penalties: list[ca.SX] = []
+        self._simplexes: list[tuple[str, ...]] = []
+        self._additive: list[AdditiveTerm] = []
+        self._relations = 0
+        self._declaration: Declaration | None = None
+
+    def variable(
+        self, names: Names, lower: Any = None, upper: Any = None, *, guess: Any = None, angle: bool = False
+    ) -> ca.SX:
+        """What the agent chooses, once per trial. An `angle` is compared with the data modulo 2π."""
+        return self._declare(names, "variable", lower, upper, guess, angle=angle)
+
+    def given(self, names: Names, *, angle: bool = False) -> ca.SX:
+        """Known, and read per trial from the data."""
+        return self._declare(names, "given", angle=angle)
+
+    def unknown(
+        self, names: Names, lower: Any = None, upper: Any = None, guess: Any = None, *, per: str | None = None
+    ) -> ca.SX:
+        """What the fit estimates: once, or once for each value of the label column `per`."""
+        return self._declare(names, "unknown", lower, upper, guess, per=per)
+
+    def output(self, names: Names, expression: Any, *, angle: bool = False) -> ca.SX:
+        """A column that records a function of the model's symbols, such as a hand position."""
+        labels = self._new_names(names, self._columns)
+        column = self._checked(expression, f"The output {listed(labels)}")
+        if column.numel() != len(labels):
+            raise ModelError(f"The output {listed(labels)} has {len(labels)} names for {column.numel()} expressions.")
+        entries = dict(zip(labels, ca.vertsplit(column)))
+        self._outputs |= entries
+        self._columns |= entries
+        self._angles += labels if angle else []
+        return column
+
+    def subject_to(self, relation: Any) -> None:
+        """Add constraints with ==, <= or >=. One that holds unknowns alone restricts the fit, not the agent."""
+        self._relations += 1
+        self._constrain(relation, f"constraint {self._relations}")
+
+    def match(self, expression: Any, *, estimate: bool = False) -> None:
+        """Constrain an expression to its value in each trial's own data.
+
+        With `estimate`, that value is only a first guess, and the fit estimates it for each trial.
+        """
+        self._relations += 1
+        label = f"match {self._relations}"
+        column = self._checked(expression, "The matched expression")
+        for position, entry in enumerate(ca.vertsplit(column)):
+            kinds = {symbol.kind for symbol in self._symbols_in(entry)}
+            if kinds & {*TIME_VARYING, "integral"} or not kinds & {"variable", "at"}:
+                raise ModelError(
+                    f"m.match needs a number that the agent decides and the data show, not {str(entry)[:80]}. "
+                    "For a function of time, match m.at_start(...), m.at_end(...) or m.at(...)."
+                )
+            value = self._add(f"{label}[{position}]", "estimated" if estimate else "matched", definition=entry)
+            self._constraints.append(Constraint(label, entry - value, inequality=False))
+
+    def weighted(self, costs: Mapping[str, Any], *, per: str | None = None, normalise: bool = True) -> ca.SX:
+        """A sum of costs with unknown non-negative weights, which add up to 1 unless `normalise` is false."""
+        if not isinstance(costs, Mapping) or not costs:
+            raise ModelError("m.weighted takes a dictionary from each weight's name to its cost.")
+        terms = stack(self._scalar(cost, f"The cost {name!r}") for name, cost in costs.items())
+        weights = self.unknown(list(costs), lower=0, per=per)
+        self._simplexes += [tuple(costs)] if normalise else []
+        return ca.dot(weights, terms)
+
+    def additive(self, x: Any, basis: Basis | Sequence[Basis]) -> ca.SX:
+        """An unknown function of each entry of x, summed. Give one basis, or one for each entry."""
+        entries = ca.vertsplit(self._checked(x, "The argument of m.additive"))
+        bases = list(basis) if isinstance(basis, Sequence) else [basis] * len(entries)
+        if len(bases) != len(entries) or not all(isinstance(each, Basis) for each in bases):
+            raise ModelError(f"m.additive needs one basis, such as ioc.Polynomial(4), or a list of {len(entries)}.")
+        total = ca.SX(0)
+        for entry, each in zip(entries, bases):
+            symbol = self._symbols.get(entry.element_hash())
+            if symbol is None or symbol.kind not in ("variable", *SIGNALS):
+                raise ModelError(f"m.additive takes declared variables, not {entry}. Declare a variable for it.")
+            settings = [
+                self._add(f"{symbol.name}:{part}", "setting") for part in ("mean", "spread", "least", "greatest")
+            ]
+            expansion = each.expand(entry, *settings)
+            functions = self._checked(list(expansion.functions.values()), f"The basis of {symbol.name}")
+            names = tuple(f"{symbol.name}:{label}" for label in expansion.functions)
+            total += ca.dot(self.unknown(names), functions)
+            to_original = ca.SX.eye(len(names)) if expansion.to_original is None else expansion.to_original
+            self._additive.append(
+                AdditiveTerm(
+                    symbol.name, names, functions, stack(settings), to_original, expansion.linear, expansion.needs_data
+                )
+            )
+        return total
+
+    def minimize(self, cost: Any) -> None:
+        """Set the agent's cost."""
+        if self._cost is not None:
+            raise ModelError("The model already has a cost. Call m.minimize once, with the sum of the terms.")
+        cost = self._scalar(cost, "The cost")
+        varying = [symbol.name for symbol in self._symbols_in(cost) if symbol.kind in TIME_VARYING]
+        if varying:
+            raise ModelError(f"The cost varies in time through {listed(varying)}. Wrap it in m.integral or m.at_end.")
+        self._cost = cost
+
+    def penalize(self, penalty: Any) -> None:
+        """Add a function of the unknowns to the loss of the fit."""
+        penalty = self._scalar(penalty, "The penalty")
+        if {symbol.kind for symbol in self._symbols_in(penalty)} != {"unknown"}:
+            raise ModelError("A penalty holds unknowns and nothing else. The agent's costs go in m.minimize.")
+        self._penalties.append(penalty)
+
+    def prior(self, expression: Any, mean: Any, deviation: Any) -> None:
+        """A normal prior on a function of the unknowns. State `noise=` in the fit, which it is weighed against."""
+        spread = as_column(deviation, "The prior's deviation")
+        if not spread.is_constant() or not float(ca.mmin(spread)) > 0:
+            raise ModelError(f"A prior's deviation must be a positive number, not {deviation}.")
+        self.penalize(ca.sumsqr((as_column(expression, "The prior") - as_column(mean, "The prior's mean")) / spread))
+
+    def __getitem__(self, name: str) -> ca.SX:
+        """The unknown of this name, such as a weight, or else the column."""
+        if any(name in term.coefficients for term in self._additive):
+            raise ModelError(f"{name!r} belongs to a free-form cost. To constrain it, write that term with m.unknown.")
+        if name not in self._unknowns and name not in self._columns:
+            raise ModelError(f"The model has no {name!r}. It has {listed([*self._unknowns, *self._columns], 20)}.")
+        return self._unknowns[name] if name in self._unknowns else self._columns[name]
+
+    def declaration(self) -> Declaration:
+        """The model as it stands now. It is the same object until the model changes."""
+        if self._cost is None:
+            raise ModelError("The model has no cost. Call m.minimize(...).")
+        if self._declaration is None:
+            self._declaration = Declaration(
+                self._transcription, self._duration, tuple(self._symbols.values()), dict(self._outputs),
+                tuple(self._angles), self._cost, tuple(self._constraints), tuple(self._restrictions),
+                tuple(self._penalties), tuple(self._simplexes), tuple(self._additive),
+            )  # fmt: skip
+        return self._declaration
+
+    @classmethod
+    def _restored(cls, declaration: Declaration) -> Self:
+        """A model that goes on from a finished declaration."""
+        model = cls.__new__(cls)
+        Model.__init__(model)
+        model._transcription, model._duration, model._cost = (
+            declaration.transcription,
+            declaration.duration,
+            declaration.cost,
+        )
+        model._symbols = {symbol.sx.element_hash(): symbol for symbol in declaration.symbols}
+        model._columns = declaration.columns | {symbol.name: symbol.sx for symbol in declaration.of_kind("given")}
+        model._unknowns = {symbol.name: symbol.sx for symbol in declaration.of_kind("unknown")}
+        model._outputs, model._angles = dict(declaration.outputs), list(declaration.angles)
+        model._constraints, model._restrictions = list(declaration.constraints), list(declaration.restrictions)
+        model._penalties, model._simplexes = list(declaration.penalties), list(declaration.simplexes)
+        model._additive, model._relations = list(declaration.additive), len({c.label for c in declaration.constraints})
+        model._declaration = declaration
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # CasADi's symbols cannot be pickled, and other processes need the model.
+        return _from_text, (type(self), to_text(self.declaration()))
+
+    def _add(self, name: str, kind: Kind, **attributes: Any) -> ca.SX:
+        symbol = Symbol(name, kind, ca.SX.sym(name), **attributes)
+        self._symbols[symbol.sx.element_hash()] = symbol
+        self._declaration = None
+        return symbol.sx
+
+    def _new_names(self, names: Names, taken: Mapping[str, Any]) -> list[str]:
+        labels = [names] if isinstance(names, str) else list(names) if hasattr(names, "__len__") else []
+        if not labels or not all(isinstance(label, str) and label.strip() for label in labels):
+            raise ModelError(f"Give a name or a list of names, not {names!r}.")
+        limits.whole_number("The number of names", len(labels) + len(taken), 1, limits.NAMES)
+        reserved = ("trial", "time") if self._transcription and taken is self._columns else ()
+        seen = set()
+        for label in labels:
+            if label in taken or label in seen or label in reserved:
+                raise ModelError(f"The name {label!r} is already in use. Choose another.")
+            seen.add(label)
+        return [str(label) for label in labels]
+
+    def _declare(
+        self, names: Names, kind: Kind, lower: Any = None, upper: Any = None, guess: Any = None,
+        *, per: str | None = None, angle: bool = False,
+    ) -> ca.SX:  # fmt: skip
+        table = self._unknowns if kind == "unknown" else self._columns
+        labels = self._new_names(names, table)
+        shown = listed(labels)
+        lows = per_name(lower, len(labels), -math.inf, f"The lower bound of {shown}")
+        highs = per_name(upper, len(labels), math.inf, f"The upper bound of {shown}")
+        guesses = per_name(guess, len(labels), math.nan, f"The guess of {shown}")
+        for label, low, high, first in zip(labels, lows, highs, guesses):
+            least = low if isinstance(low, float) else -math.inf
+            most = high if isinstance(high, float) else math.inf
+            if least > most or least == math.inf or most == -math.inf:
+                raise ModelError(f"The bounds of {label} leave no room: lower is {least:g} and upper is {most:g}.")
+            if not isinstance(first, float) or first < least or first > most or math.isinf(first):
+                raise ModelError(f"The guess of {label} must be a number within its bounds, not {first}.")
+            table[label] = self._add(label, kind, lower=least, upper=most, guess=first, per=per)
+            if isinstance(low, ca.SX):
+                self._constrain(table[label] >= low, f"lower bound of {label}")
+            if isinstance(high, ca.SX):
+                self._constrain(table[label] <= high, f"upper bound of {label}")
+        self._angles += labels if angle else []
+        return stack(table[label] for label in labels)
+
+    def _constrain(self, relation: Any, label: str) -> None:
+        where = f"The {label}"
+        for left, right, inequality in list(sides(relation, where)):
+            expression = self._checked(left - right, where)
+            kinds = {symbol.kind for symbol in self._symbols_in(expression)}
+            if kinds != {"unknown"} and not kinds.intersection(DECIDED):
+                raise ModelError(f"{where} holds nothing that the agent decides: {str(expression)[:80]}. Remove it.")
+            (self._restrictions if kinds == {"unknown"} else self._constraints).append(
+                Constraint(label, expression, inequality)
+            )
+
+    def _symbols_in(self, expression: ca.SX) -> list[Symbol]:
+        return [self._symbols[node.element_hash()] for node in ca.symvar(expression)]
+
+    def _checked(self, expression: Any, where: str) -> ca.SX:
+        """Every expression enters the model through here."""
+        self._declaration = None
+        column = as_column(expression, where)
+        nodes = ca.symvar(column)
+        foreign = [node.name() for node in nodes if node.element_hash() not in self._symbols]
+        if foreign:
+            raise ModelError(
+                f"{where} holds {listed(foreign)}, which this model did not declare. "
+                "A symbol from another model, or from ca.SX.sym, has to be declared again on this one."
+            )
+        if not column.is_symbolic():
+            refuse_nan(column, nodes, where)
+        return column
+
+    def _scalar(self, expression: Any, where: str) -> ca.SX:
+        column = self._checked(expression, where)
+        if column.numel() != 1:
+            raise ModelError(f"{where} has {column.numel()} entries. Make it one number, with ca.sum1 or ca.sumsqr.")
+        return column
+
+
+class Static(Model):
+    """One optimisation per row of the data."""
+
+
+def _from_text(kind: type[Model], text: str) -> Model:
+    return kind._restored(from_text(text))

@@ -1,0 +1,117 @@
+"""The immutable record of a declaration."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import casadi as ca
+
+from ioc_models.declaration.transcriptions import Transcription
+
+Kind = Literal[
+    "variable", "state", "control", "path", "phase",  # chosen by the agent, and the clock
+    "at", "integral",  # numbers made from functions of time
+    "unknown", "matched", "estimated", "given", "duration", "setting",  # parameters of a trial's problem
+]  # fmt: skip
+SIGNALS = ("state", "control", "path")
+TIME_VARYING = (*SIGNALS, "phase")
+DECIDED = ("variable", *SIGNALS, "at", "integral")
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """One scalar. `definition` is a state's rate, or the expression that is sampled, integrated or matched."""
+
+    name: str
+    kind: Kind
+    sx: ca.SX
+    lower: float = -math.inf
+    upper: float = math.inf
+    guess: float = math.nan
+    definition: ca.SX | None = None
+    per: str | None = None  # the label column by which an unknown differs
+    order: int = 0  # of a path's derivative
+    phase: float = 0.0  # at which an "at" symbol samples
+
+    @property
+    def path_name(self) -> str:
+        return self.name[: len(self.name) - self.order]
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """expression = 0, or expression ≤ 0."""
+
+    label: str
+    expression: ca.SX
+    inequality: bool
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveTerm:
+    """An unknown function of one column: its coefficients times `functions`.
+
+    The functions are standardised by four settings: the column's mean, spread, least and greatest value.
+    `to_original` maps their coefficients to those that users see.
+    """
+
+    column: str
+    coefficients: tuple[str, ...]
+    functions: ca.SX
+    settings: ca.SX
+    to_original: ca.SX
+    linear: bool  # the first function is linear
+    needs_data: bool  # the functions that users see depend on the settings too
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """`constraints` bind the agent. `restrictions` and `penalties` bind the fit, and hold unknowns alone."""
+
+    transcription: Transcription | None
+    duration: float | Literal["free"] | None
+    symbols: tuple[Symbol, ...]
+    outputs: Mapping[str, ca.SX]
+    angles: tuple[str, ...]
+    cost: ca.SX
+    constraints: tuple[Constraint, ...]
+    restrictions: tuple[Constraint, ...]
+    penalties: tuple[ca.SX, ...]
+    simplexes: tuple[tuple[str, ...], ...]  # weights that add up to 1
+    additive: tuple[AdditiveTerm, ...]
+    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def of_kind(self, *kinds: str) -> list[Symbol]:
+        """Ordered by kind, then as declared."""
+        return [symbol for kind in kinds for symbol in self.symbols if symbol.kind == kind]
+
+    @cached_property
+    def _by_node(self) -> dict[int, Symbol]:
+        return {symbol.sx.element_hash(): symbol for symbol in self.symbols}
+
+    def symbols_in(self, expression: ca.SX) -> list[Symbol]:
+        return [self._by_node[node.element_hash()] for node in ca.symvar(expression)]
+
+    @cached_property
+    def columns(self) -> dict[str, ca.SX]:
+        """Everything that a recording may hold."""
+        return {symbol.name: symbol.sx for symbol in self.of_kind(*SIGNALS, "variable")} | dict(self.outputs)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every column that the model reads."""
+        timing = [] if self.transcription is None else ["trial", "time"]
+        groups = [symbol.per for symbol in self.symbols if symbol.per]
+        return list(dict.fromkeys([*timing, *self.columns, *(s.name for s in self.of_kind("given")), *groups]))
+
+
+def stack(expressions: Iterable[ca.SX | None]) -> ca.SX:
+    """A column, also when there is nothing to put in it."""
+    parts = [expression for expression in expressions if expression is not None]
+    return parts[0] if len(parts) == 1 else ca.vcat(parts) if parts else ca.SX(0, 1)
+
+
+def vector(symbols: Iterable[Symbol]) -> ca.SX:
+    return stack(symbol.sx for symbol in symbols)

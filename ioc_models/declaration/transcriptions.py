@@ -1,0 +1,48 @@
+"""The ways in which a trajectory becomes finitely many numbers."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ioc_models import limits
+from ioc_models.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Shooting:
+    """Multiple shooting on equal steps, with controls held constant over each step."""
+
+    steps: int = 30
+    integrator: Literal["rk4", "euler"] = "rk4"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", limits.whole_number("steps", self.steps, 1, limits.STEPS))
+        if self.integrator not in ("rk4", "euler"):
+            raise ModelError(f'integrator must be "rk4" or "euler", not {self.integrator!r}.')
+
+
+@dataclass(frozen=True)
+class PolynomialPath:
+    """Each path is one polynomial. Integrals and constraints use `nodes` Gauss-Legendre points."""
+
+    degree: int
+    nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", limits.whole_number("degree", self.degree, 1, limits.PATH_DEGREE))
+        nodes = max(32, 3 * self.degree) if self.nodes is None else self.nodes
+        object.__setattr__(self, "nodes", limits.whole_number("nodes", nodes, self.degree + 1, limits.QUADRATURE_NODES))
+
+
+@dataclass(frozen=True)
+class BSplinePath:
+    """Each path is a spline of equal pieces, for movements too long for one polynomial."""
+
+    pieces: int
+    degree: int = 5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pieces", limits.whole_number("pieces", self.pieces, 1, limits.SPLINE_PIECES))
+        object.__setattr__(self, "degree", limits.whole_number("degree", self.degree, 1, 9))
+
+
+Transcription: TypeAlias = Shooting | PolynomialPath | BSplinePath

@@ -1,0 +1,115 @@
+"""Removes linear equality constraints by moving to coordinates in their null space."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+from scipy import linalg
+
+from ioc_models.declaration.record import Constraint
+from ioc_models.errors import ModelError
+from ioc_solvers import Array
+from ioc_solvers.arrays import largest, positive_or
+from ioc_solvers.compiled import Compiled
+
+_LARGEST = 400  # beyond this, a dense basis costs more than the constraints that it saves
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """coefficients = offset(parameters) + basis · variables satisfies matrix · coefficients = right side."""
+
+    variables: ca.SX
+    coefficients: ca.SX
+    basis: Array
+    matrix: Array
+    eliminated: Array
+    offset_and_sides: Compiled
+
+    def expand(self, x: Array, parameters: Array) -> Array:
+        return np.asarray(self.offset_and_sides(parameters)[0] + x @ self.basis.T)
+
+    def reduce(self, coefficients: Array, parameters: Array, scale: Array) -> Array:
+        """The nearest feasible point, with distances in units of `scale`."""
+        projector = np.linalg.pinv(self.basis / scale[:, None]) / scale
+        return np.asarray((coefficients - self.offset_and_sides(parameters)[0]) @ projector.T)
+
+    def contradicted(self, parameters: Array) -> Array:
+        """The trials in which constraints that repeat each other have different right sides."""
+        if len(self.matrix) + self.basis.shape[1] == len(self.basis):
+            return np.zeros(len(parameters), bool)
+        offset, sides = self.offset_and_sides(parameters)
+        return np.asarray(
+            largest(offset @ self.matrix.T - sides) > 1e-8 * largest(np.abs(offset) @ np.abs(self.matrix.T))
+        )
+
+
+def _solved_for_pivots(matrix: Array) -> tuple[Array, Array]:
+    """A basis whose coordinates are some of the variables themselves, so that their units stay apart."""
+    columns = positive_or(np.abs(matrix).max(axis=0))
+    for _ in range(3):
+        rows = positive_or(np.abs(matrix / columns).max(axis=1))
+        columns = positive_or(np.abs(matrix / rows[:, None]).max(axis=0))
+    balanced = matrix / rows[:, None] / columns
+    orthogonal, triangle, order = linalg.qr(balanced, mode="economic", pivoting=True, check_finite=False)
+    rank = int((np.abs(np.diag(triangle)) > 1e-11).sum())
+    inverse = np.zeros(matrix.shape[::-1])
+    inverse[order[:rank]] = np.linalg.solve(triangle[:rank, :rank], orthogonal[:, :rank].T)
+    free = np.sort(order[rank:])
+    basis = np.eye(len(columns))[:, free] - inverse @ balanced[:, free]
+    basis[np.abs(basis) < 1e-14] = 0.0
+    return basis / columns[:, None] * columns[free], inverse / columns[:, None] / rows
+
+
+def _orthonormal(matrix: Array) -> tuple[Array, Array]:
+    """Gram-Schmidt keeps coefficients that no constraint couples apart, and the least-norm offset is smooth."""
+    basis = _solved_for_pivots(matrix)[0]
+    for _ in range(2 if basis.size else 0):
+        basis = np.linalg.solve(np.linalg.cholesky(basis.T @ basis), basis.T).T
+    basis[np.abs(basis) < 1e-15] = 0.0
+    rows = np.linalg.norm(matrix, axis=1)
+    inverse = np.linalg.pinv(matrix / rows[:, None], rcond=1e-11) / rows
+    inverse[np.abs(inverse) < 1e-14 * np.abs(inverse).max(axis=0)] = 0.0
+    return basis, inverse
+
+
+def eliminate(
+    coefficients: ca.SX, rows: ca.SX, constraints: Sequence[Constraint], parameters: ca.SX, unknowns: int,
+    *, orthonormal: bool,
+) -> Reduction | None:  # fmt: skip
+    """Eliminates the equalities that hold no unknown and whose gradient keeps its direction from trial to trial."""
+    size = coefficients.numel()
+    equalities = np.array([not constraint.inequality for constraint in constraints], bool)
+    if size > _LARGEST or not equalities.any():
+        return None
+    jacobian = ca.densify(ca.jacobian(rows, coefficients))
+    nonlinear = np.array(ca.which_depends(rows, coefficients, 2, True))
+    uncertain = np.array(ca.which_depends(rows, parameters[:unknowns, 0], 1, True)) if unknowns else False
+    # Two arbitrary sets of parameters show whether a gradient only changes in length, as with a trial's duration.
+    probes = 0.5 + np.random.default_rng(0).random((2, parameters.numel()))
+    flat = Compiled([coefficients, parameters], [jacobian])(np.zeros((2, size)), probes)[0]
+    matrices = flat.reshape(2, size, -1).transpose(0, 2, 1)
+    pivots = np.abs(matrices[0]).argmax(axis=1)
+    with np.errstate(all="ignore"):
+        directions = matrices / matrices[:, np.arange(len(pivots)), pivots][:, :, None]
+        parallel = (np.abs(directions[0] - directions[1]) <= 1e-13 * np.abs(directions[0])).all(axis=1)
+    steady = not ca.depends_on(jacobian, parameters) if parameters.numel() else True
+    if not (steady or orthonormal):
+        # A given factor on a row may be zero in some trial, which a duration never is.
+        parallel &= ~np.array(ca.which_depends(ca.sum2(jacobian), parameters, 1, True))
+    eliminated = equalities & ~nonlinear & parallel & ~np.asarray(uncertain)
+    if not eliminated.any():
+        return None
+    chosen = np.flatnonzero(eliminated)
+    matrix = directions[0][chosen]
+    basis, inverse = (_orthonormal if orthonormal else _solved_for_pivots)(matrix)
+    if not basis.shape[1]:
+        remedy = "Raise the degree of the path" if orthonormal else "Remove a constraint, or add a variable"
+        raise ModelError(f"The constraints fix everything, so the cost decides nothing. {remedy}.")
+    lengths = ca.vec(jacobian)[(pivots[chosen] * len(pivots) + chosen).tolist()]
+    sides = ca.substitute(-rows[chosen.tolist()] / lengths, coefficients, ca.SX.zeros(size))
+    offset = ca.densify(ca.mtimes(ca.sparsify(ca.DM(inverse)), sides))
+    variables = ca.SX.sym("free", basis.shape[1])
+    expanded = offset + ca.mtimes(ca.sparsify(ca.DM(basis)), variables)
+    return Reduction(variables, expanded, basis, matrix, eliminated, Compiled([parameters], [offset, sides]))

@@ -1,0 +1,112 @@
+"""The direct problem: the one form that everything downstream works on."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ioc_models.declaration.record import Declaration, stack
+from ioc_models.declaration.transcriptions import Shooting
+from ioc_models.direct.layout import Layout
+from ioc_models.direct.lowering import PARAMETERS, lower, open_bounds
+from ioc_models.direct.paths import PathLayout
+from ioc_models.direct.roles import find_roles
+from ioc_models.direct.shooting import ShootingLayout
+from ioc_models.direct.static import StaticLayout
+from ioc_solvers import Array, Assembly, Family, Kernel
+
+Built = TypeVar("Built")
+
+
+class DirectProblem:
+    """One trial's NLP. Its parameters are the unknowns, then the matched values, the givens and the settings."""
+
+    def __init__(self, declaration: Declaration) -> None:
+        self.declaration = declaration
+        lowered, transcription = lower(declaration), declaration.transcription
+        self.roles = find_roles(declaration)
+        self.layout: Layout
+        if transcription is None:
+            self.layout = StaticLayout(lowered)
+        elif isinstance(transcription, Shooting):
+            self.layout = ShootingLayout(lowered, transcription)
+        else:
+            self.layout = PathLayout(lowered, transcription)
+        finite = self.layout.finite
+        self.owners, self.owner_of, self.reduction, self.rows = (
+            finite.owners,
+            finite.owner_of,
+            finite.reduction,
+            finite.rows,
+        )
+        size = self.reduction.basis.shape[1] if self.reduction else len(self.owner_of)
+        bounds = open_bounds(self.owners)
+        low, high = (b[self.owner_of] for b in bounds) if finite.bounded else np.full((2, size), [[-np.inf], [np.inf]])
+        inequality = np.array([row.inequality for row in self.rows], bool)
+        assembly = Assembly(finite.patterns, size, len(self.rows), dense=self.reduction is not None)
+        self.family = Family(assembly, inequality, low, high)
+        self.parameters = declaration.of_kind(*PARAMETERS)
+        self.unknowns = declaration.of_kind("unknown")
+        self._built: dict[Hashable, Any] = {}
+
+    @staticmethod
+    def of(declaration: Declaration) -> "DirectProblem":
+        """Built once per declaration, so that a refit takes no derivatives."""
+        if "direct" not in declaration.cache:
+            declaration.cache["direct"] = DirectProblem(declaration)
+        problem: DirectProblem = declaration.cache["direct"]
+        return problem
+
+    @property
+    def static(self) -> bool:
+        return self.declaration.transcription is None
+
+    @property
+    def shooting(self) -> bool:
+        return isinstance(self.declaration.transcription, Shooting)
+
+    def once(self, key: Hashable, build: Callable[[], Built]) -> Built:
+        """Keep something symbolic that depends on the declaration alone."""
+        if key not in self._built:
+            self._built[key] = build()
+        built: Built = self._built[key]
+        return built
+
+    def sampler(self, columns: tuple[str, ...], constants: int) -> Kernel:
+        expressions = self.declaration.columns
+        return self.once(
+            ("sampler", columns, constants),
+            lambda: self.layout.sampler(stack(expressions[name] for name in columns), constants),
+        )
+
+    @cached_property
+    def neutral_values(self) -> Array:
+        """A value for each owner where nothing is known: its guess, or the nearest to zero that is well inside."""
+        values = []
+        for symbol in self.owners:
+            margin = min(0.1 * (symbol.upper - symbol.lower), 1.0)
+            inside = (
+                0.0 if symbol.lower < 0 < symbol.upper else np.clip(0, symbol.lower + margin, symbol.upper - margin)
+            )
+            values.append(inside if np.isnan(symbol.guess) else symbol.guess)
+        return np.array(values)
+
+    def variables_from(self, values: Array, parameters: Array, owner_scale: Array) -> Array:
+        """The variables that best follow the owners' values at the layout's nodes."""
+        coefficients = self.layout.coefficients(values)
+        if not self.reduction:
+            return coefficients
+        return self.reduction.reduce(coefficients, parameters, owner_scale[self.owner_of])
+
+    def coefficients(self, x: Array, parameters: Array) -> Array:
+        return self.reduction.expand(x, parameters) if self.reduction else x
+
+    def scales(self, owner_scale: Array) -> tuple[Array, Array | None]:
+        """The variables' scales and, if they are not orthogonal in the owners' units, their scaled metric."""
+        scale = owner_scale[self.owner_of]
+        if not self.reduction:
+            return scale, None
+        basis = self.reduction.basis / scale[:, None]
+        lengths = np.linalg.norm(basis, axis=0)
+        return 1 / lengths, (basis / lengths).T @ (basis / lengths)

@@ -1,0 +1,123 @@
+"""`fit`: the whole pipeline, from a model and data to a verified result."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import casadi as ca
+import numpy as np
+import pandas as pd
+
+from ioc_models.data.files import Data, as_frame
+from ioc_models.declaration.model import Model
+from ioc_models.errors import FitError, ModelError, listed
+from ioc_models.inverse.binding import Noise, bind
+from ioc_models.inverse.losses import Loss
+from ioc_models.inverse.starts import allowed
+from ioc_models.inverse.transfer import carried
+from ioc_models.methods.default import Default
+from ioc_models.methods.method import Estimate, Job, Method
+from ioc_models.methods.single_level import Formulation, SingleLevel
+from ioc_models.results.fit import Fit
+from ioc_models.verification.verdict import verify
+from ioc_solvers import Solver, SolverError
+
+Experiments: TypeAlias = Sequence[tuple[Model, Data]]
+Start: TypeAlias = "Fit | Mapping[str, float] | pd.Series[float] | None"
+LossFunction: TypeAlias = Callable[[ca.SX], ca.SX] | None
+
+
+def experiments_of(model: Model | Experiments, data: Data | None) -> list[tuple[Model, pd.DataFrame]]:
+    if isinstance(model, Model) and data is not None:
+        return [(model, as_frame(data, model))]
+    pairs = list(model) if isinstance(model, Sequence) and data is None else []
+    if not pairs or not all(
+        isinstance(pair, Sequence) and len(pair) == 2 and isinstance(pair[0], Model) for pair in pairs
+    ):
+        raise ModelError("Pass a model and its data, or a list of (model, data) pairs.")
+    return [(each, as_frame(table, each)) for each, table in pairs]
+
+
+def as_method(method: object) -> Method:
+    if method is None:
+        return Default()
+    if not isinstance(method, type):
+        if isinstance(method, Method):
+            return method
+        if isinstance(method, Formulation):
+            return SingleLevel(method)
+    raise ModelError(
+        f"method takes an object such as ioc.OneLevel(), or one with a formulate(trial) method, not {method!r}."
+    )
+
+
+def _started(job: Job, start: Start) -> Job:
+    if start is None:
+        return job
+    problem, unknowns = job.problem, job.problem.unknowns
+    if not isinstance(start, Fit | Mapping | pd.Series):
+        raise ModelError(f"start takes a Fit, or a mapping from names to values, not a {type(start).__name__}.")
+    named: dict[Any, float] = dict((start.values if isinstance(start, Fit) else start).items())
+    strangers = [
+        repr(name) for name in named if name not in unknowns.position and all(s.name != name for s in unknowns.symbols)
+    ]
+    if strangers and (not isinstance(start, Fit) or len(strangers) == len(named)):
+        raise ModelError(f"start names {listed(strangers)}, but the model's unknowns are {listed(unknowns.names, 12)}.")
+    complete = all(np.isfinite(named.get(name, np.nan)) for name in unknowns.names)
+    values = allowed(problem, unknowns.from_mapping(named, problem.guess if complete else job.closed_form.values))
+    if isinstance(start, Fit):
+        job.start, job.warm = carried(problem, values, start._verified.problem, start._verified.point), True
+    else:
+        job.start = job.at_recordings(values)
+    return job
+
+
+@np.errstate(all="ignore")
+def prepare(
+    experiments: Sequence[tuple[Model, pd.DataFrame]], method: object, start: Start = None, noise: Noise = None,
+    solver: Solver | None = None, loss: LossFunction = None,
+) -> Job:  # fmt: skip
+    if solver is not None and (isinstance(solver, type) or not hasattr(solver, "solve")):
+        raise SolverError(f'solver takes an object such as ioc.Ipopt() or ioc.PyomoSolver("ipopt"), not {solver!r}.')
+    began = time.perf_counter()
+    pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
+    job = Job(bind(pairs, noise, None if loss is None else Loss(loss)), solver, clock=began)
+    job.apply(getattr(method, "rules", job.rules))
+    return _started(job, start)
+
+
+def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
+    name = "the default method" if method is None else type(method).__name__
+    verified = verify(estimate)
+    job.note("verification", "passed" if not verified.diagnostics.problems else "failed", verified.diagnostics.loss)
+    result = Fit(
+        replace(verified, diagnostics=replace(verified.diagnostics, steps=tuple(job.steps))), method, name, job.rules
+    )
+    if check and not result.ok:
+        raise FitError(" ".join(result.diagnostics.problems) + " The last iterate is in this error's .fit.", result)
+    return result
+
+
+def fit(
+    model: Model | Experiments,
+    data: Data | None = None,
+    method: Method | Formulation | None = None,
+    *,
+    start: Start = None,
+    noise: Noise = None,
+    solver: Solver | None = None,
+    check: bool = True,
+    loss: LossFunction = None,
+) -> Fit:
+    """Estimate a model's unknowns from data, and verify the result.
+
+    `noise` is a standard deviation, for all columns or by name; by default it is each column's spread.
+    `loss` replaces the square of a residual. A fit that cannot be trusted raises `FitError` unless `check` is false.
+    """
+    if not isinstance(model, Model) and method is None and isinstance(data, Method | Formulation):
+        data, method = None, data
+    estimator = as_method(method)
+    job = prepare(experiments_of(model, data), method, start, noise, solver, loss)
+    with np.errstate(all="ignore"):
+        return finish(job, estimator.estimate(job), method, check)

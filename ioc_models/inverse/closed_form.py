@@ -1,0 +1,181 @@
+"""The unknowns that make the recordings most nearly feasible and stationary. No direct problem is solved here."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ioc_models.inverse.descent import Quadratic, descend
+from ioc_models.inverse.unknown_limits import tightest_limits
+from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.inverse.stationarity import KktResidual
+from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
+from ioc_solvers.quadratic import null_space
+
+Normalisation = Literal["balanced", "declared"]
+
+
+class _Infeasibility:
+    """The squared, scaled equality rows at the recordings."""
+
+    def __init__(self, problem: InverseProblem, values: Array) -> None:
+        self.problem = problem
+        self.batches = [batch for batch in problem.batches if batch.direct.roles.in_equalities.any()]
+        self.weights = []
+        for batch in self.batches:
+            assembly = batch.family.assembly
+            norms = assembly.row_norms(
+                assembly.derivatives(batch.observed, batch.with_values(values)).jacobian, batch.scale
+            )
+            self.weights.append(~batch.family.inequality / positive_or(norms))
+
+    def _rows(self, values: Array) -> list[Array]:
+        return [
+            b.family.assembly.values(b.observed, b.with_values(values))[1] * w
+            for b, w in zip(self.batches, self.weights)
+        ]
+
+    def quadratic(self, here: tuple[Array, list[Array] | None]) -> Quadratic:
+        values, size = here[0], len(here[0])
+        loss, gram, gradient = 0.0, np.zeros((size, size)), np.zeros(size)
+        for batch, weights, rows in zip(self.batches, self.weights, here[1] or self._rows(values)):
+            effects = batch.family.assembly.by_parameters(
+                batch.observed, batch.with_values(values), 0 * weights, batch.moving
+            )
+            columns = (effects[:, : batch.index.shape[1], batch.family.size :] * weights[:, None]).transpose(0, 2, 1)
+            trial = np.repeat(np.arange(len(batch)), rows.shape[1])
+            jacobian = batch.spread_out(columns.reshape(len(trial), -1), trial, size)
+            loss, gram, gradient = (
+                loss + np.vdot(rows, rows),
+                gram + jacobian.T @ jacobian,
+                gradient + rows.ravel() @ jacobian,
+            )
+        return Quadratic(float(loss), gram, gradient, 1 / positive_or(np.abs(values)))
+
+    def move(
+        self, here: object, values: Array, factors: Array, boldness: float
+    ) -> tuple[tuple[Array, list[Array] | None], float]:
+        rows = self._rows(values)
+        return (values, rows), float(np.nan_to_num(sum(np.vdot(r, r) for r in rows), nan=np.inf, posinf=np.inf))
+
+
+def constraint_unknowns(problem: InverseProblem, values: Array) -> Array:
+    """Values whose dynamics, equalities and limits agree best with the recordings."""
+    unknowns = problem.unknowns
+    if unknowns.in_equalities.any():
+        objective = _Infeasibility(problem, values)
+        held = problem.restrictions.holding(~unknowns.in_equalities, values)
+        start: tuple[Array, list[Array] | None] = (values, None)
+        values = descend(objective, values, start, held, relative=1e-4, absolute=1e-22, iterations=40).values
+    return tightest_limits(problem, problem.at_recordings(values)) if unknowns.limits.any() else values
+
+
+@dataclass(frozen=True)
+class _Nonlinear:
+    residual: KktResidual
+    penalised: Restrictions | None
+
+    def quadratic(self, here: Array) -> Quadratic:
+        model = self.residual.quadratic(here)
+        return model.penalised(self.penalised, here) if self.penalised else model
+
+    def move(self, here: Array, values: Array, factors: Array, boldness: float) -> tuple[Array, float]:
+        return values * factors, float(np.nan_to_num(self.quadratic(values * factors).loss, nan=np.inf, posinf=np.inf))
+
+
+def _effects(
+    problem: InverseProblem, residual: KktResidual, values: Array, triangle: Array, raw: Array
+) -> tuple[Array, Array]:
+    """How strongly each unknown acts on the residual, zero if never, and the curvature that it adds to the cost."""
+    lengths, unprojected = np.linalg.norm(triangle[:, 1:], axis=0), np.sqrt(np.diag(raw)[1:])
+    squares, curvatures = np.zeros((2, len(values)))
+    for part in residual.parts if problem.unknowns.scale_groups and not problem.unknowns.free_forms else ():
+        # A cost that is stationary here all by itself still acts a little way off.
+        probe = 1e-7 * part.probe()
+        x = part.batch.family.inside(part.x + probe * part.batch.scale, part.batch.scale)
+        change = part.gradients(values, linear=True, x=x) - part.gradients(values, linear=True)
+        squares += (part.table(part.project(change).residuals, len(values))[:, 1:] ** 2).sum(axis=0)
+        curvatures += probe.ravel() @ part.table(change, len(values))[:, 1:]
+    lengths = np.fmax(lengths, np.sqrt(squares))
+    lengths[lengths <= 1e-11 * unprojected] = 0.0
+    for group in problem.unknowns.scale_groups:
+        lengths[group.positions] *= lengths[group.positions] > 1e-14 * lengths[group.positions].max()
+    return lengths, curvatures
+
+
+def _solve_linear(
+    problem: InverseProblem,
+    values: Array,
+    triangle: Array,
+    effects: tuple[Array, Array],
+    restrictions: Restrictions,
+    how: Normalisation,
+) -> Array | None:
+    """Least squares in the unknowns that are not held, given the triangular factor of [residual, Jacobian]."""
+    lengths, curvatures = effects
+    scale, normalised = positive_or(lengths), []
+    for group in problem.unknowns.scale_groups:
+        members = group.positions
+        own = restrictions.matrix[:, members].any(axis=1) & (restrictions.kinds == "simplex")
+        if group.simplex and group.conic and how == "balanced" and lengths[members].any():
+            restrictions = restrictions.keeping(~own)
+            normalised.append(members)
+        elif restrictions.equalities(values)[:, members].any():
+            continue
+        # Without this row the answer would be zero. With the declared one, it would favour the smallest term.
+        row = np.zeros(len(values))
+        row[members] = lengths[members] * (restrictions.lower[members] >= 0)
+        if not row.any():
+            row[members] = curvatures[members] if curvatures[members].any() else (lengths**2 * values)[members]
+        if not row.any():
+            continue
+        level = abs(row @ values) or 1.0
+        restrictions = restrictions.with_rows("normalisation", row[None], level, level)
+    # A faint pull towards the present values settles the directions that the residual leaves open.
+    design = np.vstack([triangle[:, 1:] * (lengths > 0) / scale, 1e-10 * np.eye(len(values))])
+    design = _stiffened(design, restrictions.equalities(values, gauges=True) / scale)
+    solved = restrictions.step(values, scale, design, np.append(-triangle[:, 0], np.zeros(len(design) - len(triangle))))
+    for members in normalised if solved is not None else ():
+        solved[members] /= solved[members].sum()
+    return solved
+
+
+def _stiffened(design: Array, equalities: Array) -> Array:
+    """Adds rows that hold the feasible null directions still, where rounding would otherwise send them far."""
+    free = null_space(equalities / positive_or(np.linalg.norm(equalities, axis=1))[:, None])[0]
+    _, singular, directions = np.linalg.svd(design @ free, full_matrices=False)
+    return np.vstack([design, 1e-4 * directions[singular < 1e-9] @ free.T])
+
+
+@np.errstate(all="ignore")
+def closed_form(
+    problem: InverseProblem, values: Array, how: Normalisation = "balanced", *, penalised: bool = False
+) -> Point:
+    """Constraint unknowns from feasibility, then cost unknowns from stationarity, with the recorded trajectories."""
+    unknowns = problem.unknowns
+    values = constraint_unknowns(problem, values)
+    free = unknowns.in_cost & ~unknowns.in_equalities
+    penalised = penalised and problem.restrictions.penalty(values + 0.1) != 0
+    nonlinear = (free & ~unknowns.linear).any()
+    residual = KktResidual(problem, problem.at_recordings(values), relative=bool(nonlinear and not penalised))
+    if (free & unknowns.linear).any():
+        held = problem.restrictions.holding(~(free & unknowns.linear), values)
+        for iteration in range(10):
+            triangle, raw, changed = residual.factor(values, signs=iteration > 0)
+            if (iteration and not changed) or not np.isfinite(triangle).all():
+                break
+            solved = _solve_linear(
+                problem, values, triangle, _effects(problem, residual, values, triangle, raw), held, how
+            )
+            solved = solved if solved is None else held.nearest(solved, 1 / positive_or(np.abs(solved)))
+            values = values if solved is None else solved
+            if not any(batch.family.has_inequalities for batch in problem.batches):
+                break
+    if nonlinear or penalised:
+        held = problem.restrictions.holding(~free, values)
+        objective = _Nonlinear(residual, held if penalised else None)
+        groups = [replace(group, conic=group.conic and not penalised) for group in unknowns.scale_groups]
+        values = descend(objective, values, values, held, groups=groups, relative=1e-6, absolute=1e-24).values
+    return residual.point(values)

@@ -1,0 +1,182 @@
+"""Levenberg-Marquardt steps on the unknowns, within their restrictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.inverse.unknowns import ScaleGroup
+from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
+
+Here = TypeVar("Here")
+
+_LEAST_DAMPING = 1e-13
+_NULL = 3e-15
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """loss(values + step) ≈ loss − gain + 2 gradient · step + step · gram · step.
+
+    `gain` is what per-trial estimates win on their own. `reference` is the length that a column of the Jacobian
+    would have if its unknown had an ordinary effect, and tells a column of rounding errors from a small one.
+    """
+
+    loss: float
+    gram: Array
+    gradient: Array
+    reference: Array
+    gain: float = 0.0
+
+    def decrease(self, step: Array) -> float:
+        return float(self.gain - 2 * self.gradient @ step - step @ self.gram @ step)
+
+    def column_scales(self, groups: Sequence[ScaleGroup]) -> tuple[Array, Array]:
+        """The length of each column, or a stand-in, and which columns are nothing but rounding."""
+        lengths = np.sqrt(np.maximum(np.diag(self.gram), 0))
+        dead = lengths <= 1e-9 * self.reference
+        stand_in = positive_or(self.reference)
+        for group in groups:
+            longest = lengths[group.positions].max()
+            dead[group.positions] |= lengths[group.positions] <= 1e-12 * longest
+            if not dead[group.positions].all():
+                stand_in[group.positions] = longest
+        return np.where(dead, stand_in, lengths), dead
+
+    def penalised(self, restrictions: Restrictions, values: Array) -> "Quadratic":
+        if restrictions.declared is None:
+            return self
+        gradient, hessian = restrictions.penalty_model(values)
+        scale = positive_or(np.sqrt(np.abs(np.diag(hessian))))
+        curvatures, directions = np.linalg.eigh(hessian / np.outer(scale, scale))
+        convex = (directions * np.maximum(curvatures, 0)) @ directions.T * np.outer(scale, scale)
+        loss = self.loss + restrictions.penalty(values)
+        return replace(self, loss=loss, gram=self.gram + convex, gradient=self.gradient + gradient)
+
+
+class Objective(Protocol[Here]):
+    def quadratic(self, here: Here) -> Quadratic:
+        """The local model, which `move` may rely on until the next call."""
+
+    def move(self, here: Here, values: Array, factors: Array, boldness: float) -> tuple[Here, float]:
+        """The state at `values * factors` and its loss, infinite if there is none. `factors` only normalise."""
+
+
+@dataclass(frozen=True)
+class Descent(Generic[Here]):
+    values: Array
+    here: Here
+    loss: float
+    iterations: int
+    converged: bool
+
+
+class Stepper:
+    """The constrained minimisers of a local model, for any damping."""
+
+    def __init__(
+        self, model: Quadratic, values: Array, restrictions: Restrictions, groups: Sequence[ScaleGroup]
+    ) -> None:
+        self._values = values
+        self.scale, dead = model.column_scales(groups)
+        live = ~dead / self.scale
+        curvatures, directions = np.linalg.eigh(model.gram * np.outer(live, live))
+        self._curvatures, self._directions = np.maximum(curvatures, 0), directions.T
+        slopes = self._directions @ (model.gradient * (live if restrictions.declared is None else 1 / self.scale))
+        self._slopes = np.where((curvatures > _NULL * len(values)) | (restrictions.declared is not None), slopes, 0)
+        # A free common factor is fixed by holding the member that matters most, and restored after the step.
+        self._groups = [
+            g for g in groups if g.conic and (g.simplex or not restrictions.equalities(values)[:, g.positions].any())
+        ]
+        self._groups = [g for g in self._groups if (restrictions.lower < restrictions.upper)[g.positions].all()]
+        self._held = np.zeros(len(values), bool)
+        for group in self._groups:
+            self._held[group.positions[np.abs(values * self.scale)[group.positions].argmax()]] = True
+        if self._groups:
+            restrictions = restrictions.keeping(
+                ~(restrictions.matrix[:, self._held].any(axis=1) & (restrictions.kinds == "simplex"))
+            )
+        self._restrictions = restrictions
+
+    def step(self, damping: float, lower: Array, upper: Array) -> tuple[Array, Array] | None:
+        """New values, and the factors that bring them back to the simplex."""
+        roots = np.sqrt(self._curvatures + damping)
+        room = np.where(self._held, self._values, lower), np.where(self._held, self._values, upper)
+        moved = self._restrictions.step(
+            self._values, self.scale, roots[:, None] * self._directions, -self._slopes / roots, room
+        )
+        if moved is not None and self._restrictions.declared_inequality.size:
+            moved = self._restrictions.nearest(moved, self.scale)
+        if moved is None:
+            return None
+        factors = np.ones(len(moved))
+        for group in self._groups:
+            if group.simplex:
+                factors[group.positions] = 1 / np.abs(moved[group.positions]).sum()
+        return moved, factors
+
+
+@np.errstate(all="ignore")
+def descend(
+    objective: Objective[Here], values: Array, here: Here, restrictions: Restrictions,
+    *, groups: Sequence[ScaleGroup] = (), relative: float, absolute: float, iterations: int = 100,
+    known: Descent[Here] | None = None,
+) -> Descent[Here]:  # fmt: skip
+    """Stops when the undamped model promises less than `relative` times the loss, plus `absolute`.
+
+    It also stops on arriving at a `known` minimum, and returns that.
+    """
+    damping = _LEAST_DAMPING
+    pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
+    for iteration in range(iterations):
+        model = objective.quadratic(here)
+        loss = model.loss
+        if not np.isfinite(loss + model.gram.sum() + model.gradient.sum()):
+            return Descent(values, here, loss, iteration, converged=False)
+        if known and known.converged and 0 <= loss - known.loss < 0.01 * known.loss:
+            gap = known.values - values
+            if gap @ model.gram @ gap < 2 * (loss - known.loss):
+                return replace(known, iterations=iteration)
+        enough = relative * abs(loss) + absolute
+        stepper = Stepper(model, values, restrictions, groups)
+        for rejections in range(14):
+            # A bound is often where the model stops making sense, so it is approached before it is tried.
+            reach = np.where(pushes >= 2, 1.0, 0.8)
+            lower, upper = (values + reach * (bound - values) for bound in (restrictions.lower, restrictions.upper))
+            lower, upper = (
+                np.where(reach == 1, restrictions.lower, lower),
+                np.where(reach == 1, restrictions.upper, upper),
+            )
+            proposal = stepper.step(damping, lower, upper)
+            if proposal is None:
+                return Descent(values, here, loss, iteration, converged=False)
+            moved, factors = proposal
+            promised = model.decrease(moved - values)
+            if promised <= enough:
+                if rejections or damping <= _LEAST_DAMPING:
+                    return Descent(values, here, loss, iteration, converged=True)
+                damping = _LEAST_DAMPING
+                continue
+            there, new_loss = objective.move(here, moved, factors, 0.5**rejections)
+            if new_loss < loss:
+                break
+            if np.isinf(new_loss) and (pushes >= 2).any():
+                pushes[:] = -2
+            # The damping that halves this step, if it were along one direction.
+            step = (moved - values) * stepper.scale
+            curvature = (moved - values) @ model.gram @ (moved - values) / max(step @ step, 1e-300)
+            damping = max(4 * damping, damping + 2 ** (rejections + (0 if np.isfinite(new_loss) else 1)) * curvature)
+        else:
+            return Descent(values, here, loss, iteration, converged=promised <= 1e-4 * loss)
+        pushes = np.where((moved == lower) | (moved == upper), pushes + 1, np.minimum(pushes, 0))
+        achieved = (loss - new_loss) / promised
+        if achieved < 0.25:
+            step = (moved - values) * stepper.scale
+            damping = max(2 * damping, (moved - values) @ model.gram @ (moved - values) / max(step @ step, 1e-300))
+        elif achieved > 0.6:
+            damping = max(damping / (30 if achieved > 0.9 else 4), _LEAST_DAMPING)
+        values, here, loss = moved * factors, there, new_loss
+    return Descent(values, here, loss, iterations, converged=False)

@@ -1,0 +1,147 @@
+"""Solving the direct problems: by Newton's method from a good start, and by the NLP solver where that fails."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.errors import DataError
+from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+from ioc_solvers import Array, Ipopt, Iterate, Iterates
+from ioc_solvers.newton import TOLERANCE, Linearised, linearise, newton, system_at
+
+_JOINT_SIZE = 40  # trials smaller than this share an NLP, since setting one up costs more than solving them
+_SEARCH_STARTS = 8
+# The same solver runs here whichever one the fit was given, so that a verdict does not depend on the back end.
+_SOLVER = Ipopt(
+    max_iter=300, tol=1e-8, mu_init=0.1, bound_push=1e-2, bound_frac=1e-2, bound_mult_init_method="constant"
+)
+
+
+def follow(
+    batch: Batch, state: State, tolerance: float = TOLERANCE, iterations: int = 60, descend: bool = True
+) -> State:
+    """Newton's method alone. Without `descend`, `solved` only means stationary."""
+    result = newton(
+        batch.family, batch.scale, state.parameters, state.iterates,
+        tolerance=tolerance, iterations=iterations, descend=descend,
+    )  # fmt: skip
+    return State(state.parameters, result.iterates, result.solved, result.last)
+
+
+def linearised(batch: Batch, state: State) -> Linearised:
+    return state.last or linearise(batch.family, batch.scale, state.parameters, state.iterates)
+
+
+@np.errstate(all="ignore")
+def by_solver(batch: Batch, state: State, *, scaled: bool = True) -> tuple[State, bool]:
+    """These trials as one NLP, polished by Newton's method. Also whether the solver found it infeasible."""
+    family, count = batch.family, len(state.parameters)
+    scale = batch.scale if scaled else np.ones(family.size)
+    x = family.inside(np.nan_to_num(state.iterates.x), scale)
+    before = system_at(family, scale, state.parameters, family.start(x))
+    row_scale, cost_scale = (
+        (before.row_scale, float(before.cost_scale.mean())) if scaled else (np.ones_like(before.row_scale), 1.0)
+    )
+    solution = _SOLVER.solve(family.as_nlp(state.parameters, scale, row_scale, cost_scale), Iterate(x.ravel()))
+    found = family.start(solution.iterate.x.reshape(count, -1))
+    if solution.status != "solved" or solution.iterate.multipliers is None:
+        return State(state.parameters, found, np.zeros(count, bool)), solution.status == "infeasible"
+    found = replace(found, multipliers=solution.iterate.multipliers.reshape(count, -1))
+    after = system_at(family, scale, state.parameters, found)
+    pressing = found.multipliers / after.multiplier_scale > -after.derivatives.rows / after.row_scale
+    return follow(batch, State(state.parameters, replace(found, active=found.active | pressing), state.solved)), False
+
+
+def solve_batch(batch: Batch, state: State, *, thorough: bool = True, tolerance: float = TOLERANCE) -> State:
+    """Descend to a local minimum in every trial. Unless `thorough`, stop at the first trial that has none."""
+    result = follow(batch, state, tolerance)
+    pending = np.flatnonzero(~result.solved)
+    joint = batch.family.size + batch.family.row_count <= _JOINT_SIZE
+    groups = [pending] if joint and pending.size else list(pending[:, None])
+    failures = 0
+    while groups and failures < (20 if thorough else 1):
+        trials = groups.pop()
+        start = state.take(trials)
+        # A small push takes a start off a saddle, where the gradient would not.
+        push = 1e-3 * batch.scale * np.cos(np.arange(1, batch.family.size + 1) ** 2)
+        found, infeasible = by_solver(
+            batch, replace(start, iterates=replace(start.iterates, x=start.iterates.x + push))
+        )
+        if not found.solved.any() and len(trials) > 1:
+            groups += np.array_split(trials, 2)
+            continue
+        if infeasible and not (batch.direct.roles.in_equalities | batch.direct.roles.in_inequalities).any():
+            _refuse_if_infeasible(batch, start, trials)
+        failures += not found.solved.all()
+        result = result.with_trials(trials[found.solved], found.take(found.solved))
+    return result
+
+
+def _refuse_if_infeasible(batch: Batch, state: State, trials: Array) -> None:
+    # A local solver can get stuck on its way to a feasible point, so a second start has to agree.
+    found, infeasible = by_solver(
+        batch, replace(state, iterates=batch.family.start(batch.observed[trials])), scaled=False
+    )
+    if infeasible:
+        system = system_at(batch.family, batch.scale, found.parameters, found.iterates)
+        rows = system.derivatives.rows[0] / system.row_scale[0]
+        worst = batch.direct.rows[int(np.where(batch.family.inequality, rows, np.abs(rows)).argmax())]
+        raise DataError(
+            f"No trajectory satisfies all constraints in {batch.recording.named(trials)}, which is infeasible. "
+            f"The worst violated is the {worst.label}. Check its givens and matched values against the bounds."
+        )
+
+
+def solve_all(problem: InverseProblem, point: Point, *, thorough: bool = True, tolerance: float = TOLERANCE) -> Point:
+    states = list(point.states)
+    for k, batch in enumerate(problem.batches):
+        states[k] = solve_batch(batch, states[k], thorough=thorough, tolerance=tolerance)
+        if not (thorough or states[k].solved.all()):
+            break
+    return Point(point.values, states)
+
+
+def costs_of(batch: Batch, state: State) -> Array:
+    return np.where(state.solved, batch.family.assembly.values(state.iterates.x, state.parameters)[0], np.inf)
+
+
+@np.errstate(all="ignore")
+def keep_cheaper(batch: Batch, state: State, other: State) -> State:
+    """For each trial, the minimum of the two that costs clearly less."""
+    own, others = costs_of(batch, state), costs_of(batch, other)
+    cheaper = np.flatnonzero(np.where(state.solved, others < own - 1e-7 * np.abs(own), other.solved))
+    apart = np.abs((other.iterates.x - state.iterates.x)[cheaper] / batch.scale).max(axis=1) > 1e-4
+    cheaper = cheaper[apart | ~state.solved[cheaper]]
+    return state.with_trials(cheaper, other.take(cheaper)) if cheaper.size else state
+
+
+def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> State:
+    """The minimum that the model reaches from its neutral guess, which `batch.observed` must hold.
+
+    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's under shooting, and elsewhere the
+    cheapest of several starts. With `refuse`, the trials left over get every effort, and infeasible ones an error.
+    """
+    family = batch.family
+    start = State(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
+    result = newton(family, batch.scale, parameters, start.iterates)
+    state = State(parameters, result.iterates, result.solved, result.last)
+    if batch.direct.shooting:
+        for trial in np.flatnonzero(~(result.solved & result.convex))[:, None]:
+            found = by_solver(batch, start.take(trial), scaled=False)[0]
+            state = state.with_trials(trial, found) if found.solved.all() else state
+    elif not (batch.direct.static and result.convex.all()):
+        state = _search(batch, state, np.where(result.solved[:, None], result.iterates.x, batch.observed))
+    pending = np.flatnonzero(~state.solved & refuse)
+    return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
+
+
+def _search(batch: Batch, state: State, found: Array) -> State:
+    """Starts around the neutral guess, as far from it as the minimum that was found."""
+    random = np.random.default_rng(0)
+    away = found - batch.observed
+    reach = np.maximum(np.sqrt(np.mean((away / batch.scale) ** 2, axis=1, keepdims=True)), 0.5) * batch.scale
+    for k in range(_SEARCH_STARTS):
+        x = batch.observed + (reach * random.normal(size=batch.family.size) * (1 + k / 4) if k else -away)
+        start = Iterates(x, np.zeros_like(state.iterates.multipliers), state.iterates.active)
+        state = keep_cheaper(batch, state, follow(batch, replace(state, iterates=start), iterations=40))
+    return state

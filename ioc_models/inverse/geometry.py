@@ -1,0 +1,104 @@
+"""The linear constraints C x = b of static experiments, as the Uniqueness Theorem sees them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.declaration.record import stack, vector
+from ioc_models.direct.lowering import PARAMETERS
+from ioc_models.direct.problem import DirectProblem
+from ioc_models.inverse.problem import Batch
+from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
+from ioc_solvers.compiled import Compiled
+
+_MOST_MATRICES = 500
+
+
+def connected(links: Array) -> list[Array]:
+    """The sets of indices that a symmetric boolean matrix ties together."""
+    labels = np.arange(len(links))
+    while True:
+        lowest = np.minimum(labels, np.where(links, labels, len(links)).min(axis=1, initial=len(links)))
+        if (lowest == labels).all():
+            return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        labels = lowest
+
+
+def _matrix_and_side(direct: DirectProblem) -> Compiled | None:
+    declaration = direct.declaration
+    if not direct.static or direct.roles.in_equalities.any():
+        return None
+    x = vector(declaration.of_kind("variable"))
+    rows = stack(constraint.expression for constraint in declaration.constraints if not constraint.inequality)
+    matrix = ca.densify(ca.jacobian(rows, x))
+    if matrix.numel() and ca.depends_on(matrix, x):
+        return None
+    return Compiled([vector(declaration.of_kind(*PARAMETERS))], [matrix.T, ca.densify(-ca.substitute(rows, x, 0 * x))])
+
+
+def linear_constraints(direct: DirectProblem) -> Compiled | None:
+    """parameters -> C by rows, and b. None unless the problem is static and its equalities are linear and known."""
+    return direct.once("geometry", lambda: _matrix_and_side(direct))
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows that share a constraint matrix, in units of each variable's spread.
+
+    `free` projects on the directions that the constraints leave open. `points` are the least solutions of C x = b.
+    """
+
+    free: Array
+    held: Array
+    points: Array
+
+
+@dataclass(frozen=True)
+class Geometry:
+    names: list[str]
+    spreads: Array
+    tasks: list[Task]
+
+    @cached_property
+    def blocks(self) -> list[Array]:
+        """Sets of variables that trade off against each other. More than one means splittable."""
+        return connected(sum(np.abs(task.free) for task in self.tasks) > 1e-9)
+
+    @cached_property
+    def open_slopes(self) -> Array:
+        """Columns q for which adding q · x to the cost changes no solution of any task (equations 6 and 7)."""
+        lengths, directions = np.linalg.eigh(sum(task.free for task in self.tasks))
+        return np.asarray(directions[:, lengths < 1e-13 * len(self.tasks)] / self.spreads[:, None])
+
+
+def geometry_of(batches: Sequence[Batch], spreads: Mapping[str, float]) -> Geometry | None:
+    """None unless every constraint is linear and `spreads` names exactly the variables."""
+    names = list(spreads)
+    if {o.name for b in batches for o in b.direct.owners} != set(names):
+        return None
+    scale = np.array(list(spreads.values()))
+    groups: dict[tuple[int, float], tuple[Array, Array, list[Array]]] = {}
+    for batch in batches:
+        evaluate = linear_constraints(batch.direct)
+        if evaluate is None:
+            return None
+        flat, sides = evaluate(batch.parameters)
+        places = np.array([names.index(owner.name) for owner in batch.direct.owners])
+        keys, first, which = np.unique(
+            flat @ np.cos(np.arange(flat.shape[1]) + 1.0), return_index=True, return_inverse=True
+        )
+        for k in range(0, len(keys), 1 + len(keys) * len(batches) // _MOST_MATRICES):
+            matrix = flat[first[k]].reshape(-1, len(places)) * scale[places]
+            groups.setdefault((id(batch.direct), keys[k]), (matrix, places, []))[2].append(sides[which == k])
+    tasks = []
+    for matrix, places, parts in groups.values():
+        norms = positive_or(np.linalg.norm(matrix, axis=1))
+        inverse = np.linalg.pinv(matrix / norms[:, None], rcond=1e-11) / norms
+        embedding = np.eye(len(names))[places]
+        held = embedding.T @ inverse @ matrix @ embedding
+        tasks.append(Task(embedding.T @ embedding - held, held, np.vstack(parts) @ (inverse.T @ embedding)))
+    return Geometry(names, scale, tasks)

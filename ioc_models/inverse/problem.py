@@ -1,0 +1,189 @@
+"""The inverse problem: trials in batches, the unknowns that tie them, and a point in that space."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ioc_models.data.recording import Recording
+from ioc_models.direct.problem import DirectProblem
+from ioc_models.inverse.losses import Loss
+from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.inverse.sampling import Sampler
+from ioc_models.inverse.unknowns import Experiment, Unknowns
+from ioc_solvers import Array, Family, Iterates
+from ioc_solvers.newton import Linearised
+
+if TYPE_CHECKING:
+    from ioc_models.inverse.geometry import Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Trials of one experiment that are handled together. Long experiments are split to bound the memory."""
+
+    experiment: int
+    trials: Array  # their numbers within the experiment
+    direct: DirectProblem
+    recording: Recording
+    parameters: Array  # with the unknowns still to be filled in
+    index: Array  # of the unknowns: one row for all trials, or one for each
+    estimated: int  # how many parameters after the unknowns are estimated per trial
+    noise: Array  # by recorded column
+    spread: Array  # by recorded column
+    owner_scale: Array
+    observed: Array  # the variables that follow the recording most closely
+
+    def __len__(self) -> int:
+        return len(self.trials)
+
+    @property
+    def family(self) -> Family:
+        return self.direct.family
+
+    @property
+    def moving(self) -> int:
+        """How many leading parameters the fit changes."""
+        return self.index.shape[1] + self.estimated
+
+    @cached_property
+    def scale(self) -> Array:
+        return self.direct.scales(self.owner_scale)[0]
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.direct, self.recording, self.recording.columns)
+
+    @cached_property
+    def weights(self) -> Array:
+        """By sample and column: one over the noise, and zero for an empty cell."""
+        return np.where(np.isnan(self.recording.values), 0.0, 1 / self.noise)
+
+    @cached_property
+    def targets(self) -> Array:
+        return np.where(np.isnan(self.recording.values), 0.0, self.recording.values)
+
+    @cached_property
+    def angles(self) -> Array:
+        return np.array([name in self.direct.declaration.angles for name in self.recording.columns], bool)
+
+    def errors(self, predicted: Array) -> Array:
+        """Predicted less recorded, in the data's units. It has no meaning where `weights` is zero."""
+        errors = predicted - self.targets
+        if self.angles.any():
+            errors[:, self.angles] -= 2 * np.pi * np.round(errors[:, self.angles] / (2 * np.pi))
+        return np.asarray(errors)
+
+    def residuals(self, state: "State") -> Array:
+        return np.asarray(self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.weights)
+
+    def with_values(self, values: Array, parameters: Array | None = None) -> Array:
+        filled = (self.parameters if parameters is None else parameters).copy()
+        filled[:, : self.index.shape[1]] = values[self.index]
+        return filled
+
+    def at_recording(self, values: Array) -> "State":
+        return State(self.with_values(values), self.family.start(self.observed), np.zeros(len(self), bool))
+
+    def spread_out(self, columns: Array, trial: Array, size: int) -> Array:
+        """From columns for the model's unknowns to columns for the fit's. `trial` gives each row's trial."""
+        if len(self.index) == 1 and self.index.size == size and (self.index[0] == np.arange(size)).all():
+            return columns
+        result = np.zeros((len(columns), size))
+        np.put_along_axis(result, self.index[trial] if len(self.index) > 1 else self.index, columns, axis=1)
+        return result
+
+    def take(self, trials: Array) -> "Batch":
+        return replace(
+            self,
+            trials=self.trials[trials],
+            recording=self.recording.take(trials),
+            parameters=self.parameters[trials],
+            index=self.index[trials] if len(self.index) > 1 else self.index,
+            observed=self.observed[trials],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A batch's direct problems at some parameters. `last` is their factorisation, if one is at hand."""
+
+    parameters: Array
+    iterates: Iterates
+    solved: Array
+    last: Linearised | None = None
+
+    def take(self, trials: Array) -> "State":
+        return State(self.parameters[trials], self.iterates[trials], self.solved[trials])
+
+    def with_trials(self, trials: Array, others: "State") -> "State":
+        parameters, solved = self.parameters.copy(), self.solved.copy()
+        parameters[trials], solved[trials] = others.parameters, others.solved
+        return State(parameters, self.iterates.with_instances(trials, others.iterates), solved)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    values: Array
+    states: Sequence[State]
+
+    @property
+    def solved(self) -> bool:
+        return all(state.solved.all() for state in self.states)
+
+
+@dataclass(frozen=True, eq=False)
+class InverseProblem:
+    """`guess` is the unknowns' guess, improved by what the reconstruction of the trajectories showed.
+
+    Each gauge row has a column of `gauge_directions`, along which the values can move to satisfy it.
+    """
+
+    experiments: Sequence[Experiment]
+    unknowns: Unknowns
+    batches: Sequence[Batch]
+    restrictions: Restrictions
+    guess: Array
+    loss: Loss | None = None
+    gauge_directions: Array | None = None
+    geometry: "Geometry | None" = None  # of a free-form cost under linear constraints
+
+    @cached_property
+    def cells(self) -> int:
+        return sum(np.count_nonzero(batch.weights) for batch in self.batches)
+
+    @cached_property
+    def signal(self) -> float:
+        """The loss of predictions that are off by one spread in every cell."""
+        return float(sum(((batch.weights * batch.spread) ** 2).sum() for batch in self.batches))
+
+    @cached_property
+    def degrees_of_freedom(self) -> int:
+        """Cells, less those that each trial reproduces by construction and less the unknowns."""
+        per_trial = sum(len(b) * len(b.direct.declaration.of_kind("matched", "estimated")) for b in self.batches)
+        return max(self.cells - per_trial - len(self.unknowns), 1)
+
+    def total(self, residuals: Array) -> float:
+        return float(self.loss.parts(residuals)[0].sum() if self.loss else np.vdot(residuals, residuals))
+
+    def loss_at(self, point: Point) -> float:
+        misfit = sum(self.total(batch.residuals(state)) for batch, state in zip(self.batches, point.states))
+        return misfit + self.restrictions.penalty(point.values)
+
+    def at_recordings(self, values: Array) -> Point:
+        return Point(values, [batch.at_recording(values) for batch in self.batches])
+
+    def moved(self, point: Point, values: Array) -> Point:
+        """The same trajectories under other values, which they no longer solve."""
+        states = [
+            State(batch.with_values(values, state.parameters), state.iterates, np.zeros(len(batch), bool))
+            for batch, state in zip(self.batches, point.states)
+        ]
+        return Point(values, states)
+
+    def take(self, point: Point, trials: Sequence[Array]) -> tuple["InverseProblem", Point]:
+        """Some trials of each batch, in any order and with repeats."""
+        chosen = [(b.take(t), s.take(t)) for b, s, t in zip(self.batches, point.states, trials) if len(t)]
+        return replace(self, batches=[b for b, _ in chosen]), Point(point.values, [s for _, s in chosen])

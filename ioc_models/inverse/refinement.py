@@ -1,0 +1,79 @@
+"""Gauss-Newton on the distance to the data, with every trial kept at a minimum of its direct problem."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.inverse.descent import Descent, Quadratic, descend
+from ioc_models.inverse.forward import follow
+from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+from ioc_models.inverse.sensitivity import Tangent, sensitivity, summed
+from ioc_solvers import Array
+from ioc_solvers.newton import TOLERANCE
+
+# Residuals this small, relative to the data's spread, are the rounding of the direct solves.
+EXACT = 1e-9
+
+
+def rescaled(batch: Batch, state: State, factors: Array) -> State:
+    """The same trajectories under a cost whose linear unknowns are all multiplied by a factor."""
+    per_unknown = factors[batch.index]
+    if (per_unknown == 1).all():
+        return state
+    parameters = state.parameters.copy()
+    parameters[:, : batch.index.shape[1]] *= per_unknown
+    multipliers = state.iterates.multipliers * per_unknown[:, batch.direct.roles.linear][:, :1]
+    return State(parameters, replace(state.iterates, multipliers=multipliers), state.solved)
+
+
+class Distance:
+    """The loss as a function of the unknowns alone. With `inexact`, a long step is solved only roughly."""
+
+    def __init__(self, problem: InverseProblem, *, inexact: bool = True) -> None:
+        self.problem = problem
+        self._inexact = inexact
+        self._tangents: list[Tangent] = []
+
+    def quadratic(self, here: Point) -> Quadratic:
+        problem = self.problem
+        model, self._tangents = summed(sensitivity(problem, b, s) for b, s in zip(problem.batches, here.states))
+        return model.penalised(problem.restrictions, here.values)
+
+    def move(self, here: Point, values: Array, factors: Array, boldness: float) -> tuple[Point, float]:
+        states = []
+        for batch, state, tangent in zip(self.problem.batches, here.states, self._tangents):
+            start, distance = tangent.predicted(batch, state, values, boldness)
+            if distance > 2:  # far beyond where the tangent holds, the old trajectories are the better start
+                start = replace(start, iterates=replace(start.iterates, x=state.iterates.x))
+            # Newton's last step is taken, so the error left is about the square of this tolerance.
+            tolerance = min(max(0.1 * distance, TOLERANCE), 2e-3) if self._inexact else TOLERANCE
+            states.append(follow(batch, rescaled(batch, start, factors), tolerance, iterations=15))
+            if not states[-1].solved.all():
+                return here, np.inf
+        there = Point(values * factors, states)
+        loss = self.problem.loss_at(there)
+        return there, loss if np.isfinite(loss) else np.inf
+
+
+def refine(
+    problem: InverseProblem,
+    point: Point,
+    *,
+    precision: float = 1e-4,
+    iterations: int = 100,
+    known: Descent[Point] | None = None,
+) -> Descent[Point]:
+    """From a solved point to within about `precision` standard errors of the nearest best fit."""
+    return descend(
+        Distance(problem), point.values, point, problem.restrictions, groups=problem.unknowns.scale_groups,
+        relative=max(precision**2 / problem.degrees_of_freedom, 1e-14), absolute=EXACT**2 * problem.signal / problem.cells,
+        iterations=iterations, known=known,
+    )  # fmt: skip
+
+
+def estimate_own_values(problem: InverseProblem, point: Point) -> Descent[Point]:
+    """Refines the per-trial estimates alone."""
+    held = replace(problem.restrictions.holding(np.ones(len(point.values), bool), point.values), declared=None)
+    return refine(
+        replace(problem, restrictions=replace(held, declared_inequality=np.zeros(0, bool))), point, precision=1e-6
+    )

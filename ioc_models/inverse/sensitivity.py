@@ -1,0 +1,128 @@
+"""How optimal trajectories, and with them the residuals, respond to the unknowns."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ioc_models.inverse.descent import Quadratic
+from ioc_models.inverse.forward import linearised
+from ioc_models.inverse.problem import Batch, InverseProblem, State
+from ioc_models.inverse.sampling import Sampler
+from ioc_solvers import Array, Iterates
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """`motion` is d(variables, multipliers) / d(moving parameters), by trial, parameter and entry.
+
+    The best change of a trial's estimated values is −`own` · (change of its unknowns, 1).
+    """
+
+    motion: Array
+    own: Array | None = None
+
+    def predicted(self, batch: Batch, state: State, values: Array, boldness: float = 1.0) -> tuple[State, float]:
+        """The first-order state at other values, and how far that is in scaled units."""
+        shared, size = batch.index.shape[1], batch.family.size
+        parameters = batch.with_values(values, state.parameters)
+        if self.own is not None:
+            change = parameters[:, :shared] - state.parameters[:, :shared]
+            parameters[:, shared : batch.moving] -= (
+                np.einsum("tij,tj->ti", self.own[:, :, :-1], change) + boldness * self.own[:, :, -1]
+            )
+        move = np.einsum("tk,tkn->tn", parameters[:, : batch.moving] - state.parameters[:, : batch.moving], self.motion)
+        iterates = Iterates(
+            state.iterates.x + move[:, :size], state.iterates.multipliers + move[:, size:], state.iterates.active
+        )
+        return State(parameters, iterates, np.zeros(len(batch), bool)), float(
+            np.abs(move[:, :size] / batch.scale).max()
+        )
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """One row per cell of a batch, with the effect of per-trial estimates taken out.
+
+    Under a loss other than the square, rows are weighted so that least squares has the same gradient.
+    """
+
+    loss: float
+    gain: float
+    residuals: Array
+    jacobian: Array
+    reference: Array
+    tangent: Tangent
+
+
+def tangent_at(batch: Batch, state: State) -> tuple[Array, Array]:
+    """The motion, by the implicit function theorem on the active rows, and each parameter's scaled push."""
+    last = linearised(batch, state)
+    push = batch.family.assembly.by_parameters(
+        state.iterates.x, state.parameters, state.iterates.multipliers, batch.moving
+    )
+    return last.step_for(push), np.einsum("tkn,tn->tk", push * push, last.system.equation_factor**2)
+
+
+def response(batch: Batch, state: State, sampler: Sampler, motion: Array) -> tuple[Array, Array]:
+    """The sampled values, and their derivative by the moving parameters, one row per cell."""
+    values, by_variables = sampler.linear(state.iterates.x, state.parameters)
+    jacobian = by_variables @ motion[:, :, : batch.family.size].transpose(0, 2, 1).reshape(-1, batch.moving)
+    if sampler.kernel.by_data(batch.moving, stationarity=False).rows.size:
+        jacobian += sampler.by_parameters(state.iterates.x, state.parameters, batch.moving)
+    return values, jacobian
+
+
+def _without_own(batch: Batch, trial: Array, jacobian: Array, residuals: Array) -> tuple[Array, Array, Array]:
+    """Projects each trial's rows off the columns of its estimated values."""
+    shared = batch.index.shape[1]
+    own, rest = jacobian[:, shared:], np.column_stack([jacobian[:, :shared], residuals])
+    both = np.hstack([own, rest])
+    if batch.direct.static:
+        products = own.reshape(len(batch), -1, batch.estimated).transpose(0, 2, 1) @ both.reshape(
+            len(batch), -1, both.shape[1]
+        )
+    else:
+        starts = batch.recording.starts * len(batch.noise)
+        products = np.array([own[a:b].T @ both[a:b] for a, b in itertools.pairwise(starts)])
+    normal, diagonal = products[:, :, : batch.estimated], np.arange(batch.estimated)
+    lengths = normal[:, diagonal, diagonal]
+    normal[:, diagonal, diagonal] = np.where(lengths > 0, lengths * (1 + 1e-12), 1.0)
+    coefficients = np.linalg.solve(normal, products[:, :, batch.estimated :])
+    if batch.direct.static:
+        rest -= (own.reshape(len(batch), -1, batch.estimated) @ coefficients).reshape(rest.shape)
+    else:
+        rest -= np.einsum("ri,rij->rj", own, coefficients[trial])
+    return rest[:, :-1], rest[:, -1], coefficients
+
+
+def sensitivity(problem: InverseProblem, batch: Batch, state: State) -> Sensitivity:
+    motion, pushes = tangent_at(batch, state)
+    values, jacobian = response(batch, state, batch.sampler, motion)
+    weights = batch.weights.ravel()
+    residuals = batch.errors(values).ravel() * weights
+    loss = problem.total(residuals)
+    if problem.loss:
+        emphasis = np.sqrt(problem.loss.parts(residuals)[1])
+        residuals, weights = residuals * emphasis, weights * emphasis
+    jacobian *= weights[:, None]
+    trial, size, shared = np.repeat(batch.sampler.trial, len(batch.noise)), len(problem.unknowns), batch.index.shape[1]
+    own, gain = None, 0.0
+    if batch.estimated:
+        before = residuals @ residuals
+        jacobian, residuals, own = _without_own(batch, trial, jacobian, residuals)
+        gain = max(float(before - residuals @ residuals), 0.0)
+    reference = (
+        batch.spread_out(pushes[:, :shared], np.arange(len(batch)), size).sum(axis=0) * problem.signal / problem.cells
+    )
+    return Sensitivity(loss, gain, residuals, batch.spread_out(jacobian, trial, size), reference, Tangent(motion, own))
+
+
+def summed(parts: Iterable[Sensitivity]) -> tuple[Quadratic, list[Tangent]]:
+    """The Gauss-Newton model. Batches come one at a time, so that only one Jacobian is held."""
+    terms = [
+        (p.loss, p.jacobian.T @ p.jacobian, p.residuals @ p.jacobian, p.reference, p.gain, p.tangent) for p in parts
+    ]
+    loss, gram, gradient, reference, gain = (sum(term[k] for term in terms) for k in range(5))
+    return Quadratic(loss, gram, gradient, np.sqrt(reference), gain), [term[5] for term in terms]

@@ -1,0 +1,70 @@
+"""Values to start from when the closed form is not enough."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ioc_models.inverse.problem import InverseProblem
+from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
+
+
+def _total_cost(problem: InverseProblem, values: Array) -> Array:
+    return np.concatenate(
+        [
+            b.family.assembly.values(b.family.inside(b.observed, b.scale), b.with_values(values))[0]
+            for b in problem.batches
+        ]
+    )
+
+
+def allowed(problem: InverseProblem, values: Array) -> Array:
+    """The same cost in this problem's normalisation, or else the nearest values that the restrictions allow."""
+    restrictions = problem.restrictions
+    values = np.clip(values, restrictions.lower, restrictions.upper)
+    for row, kind in zip(restrictions.matrix, restrictions.kinds):
+        if kind in ("simplex", "normalisation") and row @ values > 0:
+            members = row != 0
+            for form in problem.unknowns.free_forms:
+                members[form.positions] = members[form.positions].any()
+            values[members] /= row @ values
+    if problem.gauge_directions is not None:
+        gauge = restrictions.keeping(restrictions.kinds == "gauge")
+        missing = gauge.row_lower - gauge.matrix @ values
+        values = values + problem.gauge_directions @ np.linalg.solve(gauge.matrix @ problem.gauge_directions, missing)
+    nearest = restrictions.nearest(values, 1 / positive_or(np.abs(values)))
+    return problem.guess if nearest is None else nearest
+
+
+@np.errstate(all="ignore")
+def equal_shares(problem: InverseProblem, values: Array) -> Array:
+    """Weights under which every term costs the same on the recordings, so that units do not matter."""
+    unknowns = problem.unknowns
+    weights = unknowns.linear & (problem.restrictions.lower >= 0) & ~unknowns.guessed
+    base, shares = (
+        np.where(weights, 0.0, values),
+        np.where(unknowns.in_cost & ~unknowns.in_equalities, problem.guess, values),
+    )
+    rest = _total_cost(problem, base)
+    level = float(positive_or(np.abs(rest).mean()))
+    for position in np.flatnonzero(weights):
+        term = np.abs(_total_cost(problem, base + (np.arange(len(base)) == position)) - rest)
+        if 1e-14 * level < term.max() < np.inf:
+            shares[position] = level / term[term > 0].mean()
+    return allowed(problem, shares)
+
+
+def scattered(problem: InverseProblem, centre: Array, seed: int = 0) -> Iterator[Array]:
+    """An endless supply of values around `centre`: weights by large factors, and the rest by smaller ones."""
+    random, unknowns = np.random.default_rng(seed), problem.unknowns
+    lower, upper = problem.restrictions.lower, problem.restrictions.upper
+    centre = np.where(centre == 0, problem.guess, centre)
+    while True:
+        values = centre * np.exp(
+            random.normal(size=len(centre)) * np.where(unknowns.linear, 1.8, 0.6) * ~unknowns.limits
+        )
+        signed = (lower < 0) & (upper > 0) & ~unknowns.linear & ~unknowns.in_equalities & ~unknowns.limits
+        values *= np.where(signed & (random.random(len(centre)) < 0.25), -1, 1)
+        boxed = np.isfinite(upper - lower) & ((values <= lower) | (values >= upper))
+        values[boxed] = random.uniform(lower[boxed], upper[boxed])
+        yield allowed(problem, values)

@@ -1,0 +1,1 @@
+"""Step 5: the ways of estimating the unknowns."""

@@ -1,0 +1,98 @@
+"""The two methods of Terekhov and Zatsiorsky, for additive costs under linear constraints."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ioc_models import limits
+from ioc_models.errors import ModelError
+from ioc_models.inverse.forward import solve_all
+from ioc_models.inverse.free_form import Scaling, ShapeRules
+from ioc_models.inverse.geometry import linear_constraints
+from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.refinement import refine
+from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
+from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.one_level import OneLevel
+
+
+def _require_linear_statics(problem: InverseProblem, name: str, instead: str) -> None:
+    if not all(linear_constraints(experiment.direct) for experiment in problem.experiments):
+        raise ModelError(
+            f"{name} is for static problems whose equalities are linear and hold no unknown. Use {instead}."
+        )
+
+
+def with_estimated_sides(problem: InverseProblem) -> InverseProblem:
+    """Every matched value becomes an estimate of its trial."""
+    batches = [replace(b, estimated=len(b.direct.declaration.of_kind("estimated", "matched"))) for b in problem.batches]
+    return replace(problem, batches=batches)
+
+
+@dataclass(frozen=True)
+class ANIO:
+    """The closed form: the KKT residual of an additive cost.
+
+    `normalisation="sum"` is the paper's equation 15, and "standardised sum" the same on z-scored data.
+    With `convex=False` the plain closed form is returned even where it is not convex.
+    """
+
+    normalisation: Scaling = "curvature"
+    convex: bool = True
+
+    @property
+    def rules(self) -> ShapeRules:
+        return ShapeRules(self.normalisation, self.convex)
+
+    def estimate(self, job: Job) -> Estimate:
+        refuse_loss(job, "ANIO")
+        _require_linear_statics(job.problem, "ANIO", "KKTResidual()")
+        estimate = KKTResidual().estimate(job)
+        job.steps[-1] = replace(job.steps[-1], name="ANIO")
+        return estimate
+
+
+@dataclass(frozen=True)
+class NOP:
+    """The one-level problem of an additive cost, started from ANIO. The first two options are ANIO's.
+
+    `estimate_sides` also estimates the matched right-hand sides. `random_starts=10` starts as the paper does.
+    """
+
+    normalisation: Scaling = "curvature"
+    convex: bool = True
+    estimate_sides: bool = False
+    random_starts: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        limits.whole_number("random_starts", self.random_starts, 0, 1000)
+
+    @property
+    def rules(self) -> ShapeRules:
+        return ShapeRules(self.normalisation, self.convex)
+
+    def estimate(self, job: Job) -> Estimate:
+        _require_linear_statics(job.problem, "NOP", "OneLevel()")
+        problem = with_estimated_sides(job.problem) if self.estimate_sides else job.problem
+        if self.random_starts:
+            random = np.random.default_rng(self.seed)
+            starts = (
+                job.at_recordings(random.uniform(-1, 1, len(problem.unknowns))) for _ in range(self.random_starts)
+            )
+            estimates = [OneLevel().attempt(job, start, problem, "NOP from a random start") for start in starts]
+            return min(
+                estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
+            )
+        return OneLevel().attempt(job, self._presolved(job, problem), problem, "NOP")
+
+    @staticmethod
+    def _presolved(job: Job, problem: InverseProblem) -> Point:
+        """Gauss-Newton steps cost far less than the solver's, and leave it a primal-dual start."""
+        start = job.start or job.closed_form
+        solved = solve_all(problem, start, thorough=False)
+        if not solved.solved:
+            return start
+        result = refine(problem, solved, precision=1e-7)
+        job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
+        return solve_all(problem, result.here)

@@ -1,0 +1,98 @@
+"""The nested problem: the NLP solver moves the unknowns, and every trial is solved at each of its steps."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ioc_models.inverse.binding import at_neutral
+from ioc_models.inverse.descent import Quadratic
+from ioc_models.inverse.forward import keep_cheaper, solve_cold
+from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.refinement import Distance, estimate_own_values
+from ioc_models.methods.method import Estimate, Job, failure_of
+from ioc_models.methods.one_level import has_inequalities, polished
+from ioc_models.methods.program import Program
+from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
+
+
+class _Outer:
+    """The loss with its exact gradient and its Gauss-Newton Hessian. Inner solves start from the last accepted point."""
+
+    def __init__(self, problem: InverseProblem, start: Point) -> None:
+        # The program adds the penalties itself.
+        self._problem = replace(problem, restrictions=replace(problem.restrictions, declared=None))
+        self._distance = Distance(self._problem, inexact=False)
+        self.accepted, self.model = start, self._distance.quadratic(start)
+        self._tried: tuple[Array, Point, float] = (start.values, start, self.model.loss)
+
+    def value(self, x: Array) -> float:
+        if not np.array_equal(x, self._tried[0]):
+            point, loss = self._distance.move(self.accepted, x.copy(), np.ones(len(x)), 1.0)
+            if np.isfinite(loss) and any(batch.estimated for batch in self._problem.batches):
+                inner = estimate_own_values(self._problem, point)
+                point, loss = inner.here, inner.loss
+            self._tried = (x.copy(), point, loss)
+        return self._tried[2] if np.isfinite(self._tried[2]) else np.nan
+
+    def _model_at(self, x: Array) -> Quadratic:
+        if not np.isnan(self.value(x)) and self._tried[1] is not self.accepted:
+            self.accepted, self.model = self._tried[1], self._distance.quadratic(self._tried[1])
+        return self.model
+
+    def gradient(self, x: Array) -> Array:
+        return 2 * self._model_at(x).gradient
+
+    def hessian(self, x: Array) -> Array:
+        gram = self._model_at(x).gram
+        return np.asarray(2 * (gram + 1e-11 * np.diag(np.diag(gram))))
+
+
+def on_cheapest(problem: InverseProblem, point: Point) -> Point | None:
+    """The point with each trial moved to a cheaper minimum, if the search of `solve` finds one for any."""
+    states = [
+        keep_cheaper(
+            b, s, solve_cold(at_neutral(b, b.owner_scale, problem.unknowns.settings), s.parameters, refuse=False)
+        )
+        for b, s in zip(problem.batches, point.states)
+    ]
+    return None if all(new is old for new, old in zip(states, point.states)) else Point(point.values, states)
+
+
+@dataclass(frozen=True)
+class Bilevel:
+    """With `cheapest`, the agent is held to the cheapest minimum that a search finds, not the one nearest the data."""
+
+    cheapest: bool = True
+
+    def estimate(self, job: Job) -> Estimate:
+        start = job.best_solved_start()
+        if not start.solved:
+            return Estimate(job.problem, start, stationary=False, nearest=True)
+        estimate = self.attempt(job, start)
+        for _ in range(3 if self.cheapest else 0):
+            cheaper = on_cheapest(job.problem, estimate.point)
+            if cheaper is None:
+                break
+            job.note("search for cheaper minima", "found some")
+            estimate = self.attempt(job, cheaper)
+        return estimate
+
+    @np.errstate(all="ignore")
+    def attempt(self, job: Job, start: Point) -> Estimate:
+        problem, values = job.problem, start.values
+        outer = _Outer(problem, start)
+        lengths, dead = outer.model.column_scales(problem.unknowns.scale_groups)
+        # One scaled unit of any unknown moves the predictions by at most about one spread.
+        scale = np.where(dead, positive_or(np.abs(values)), np.sqrt(problem.signal) / lengths)
+        scale = np.minimum(scale, np.where(problem.unknowns.linear, np.inf, positive_or(np.abs(values), np.inf)))
+        scale = np.minimum(scale, positive_or(problem.restrictions.upper - problem.restrictions.lower, np.inf))
+        program = Program(problem.unknowns.names, values, scale, problem.restrictions)
+        program.fix_free_scales(problem, values, scale)
+        # The loss near its least value sets the tolerance, so that precise data get a precise answer.
+        built = program.build(max(outer.model.loss, 1e-6 * problem.signal), dense=True)
+        solution = job.solver.solve(replace(built.nlp, external=outer), built.start)
+        outer.gradient(solution.iterate.x)
+        job.note_solution("bilevel", solution)
+        estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
+        return polished(job, estimate) if has_inequalities(problem) else estimate

@@ -1,0 +1,171 @@
+"""The default fit: a closed form, refined, and more effort only while the result is not convincing."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ioc_models.inverse.descent import Descent
+from ioc_models.inverse.forward import follow, solve_all
+from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.refinement import refine
+from ioc_models.inverse.residuals import is_exact, serial_correlation
+from ioc_models.inverse.starts import scattered
+from ioc_models.inverse.unknown_limits import release_unreached, tightest_limits
+from ioc_models.methods.additive import with_estimated_sides
+from ioc_models.methods.bilevel import Bilevel
+from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.one_level import OneLevel
+from ioc_solvers import Ipopt
+
+_RANDOM_STARTS = 12
+_WHITE = 0.4  # residuals with less correlation from sample to sample are noise, which no other start can lower
+_SAME = 1e-3  # losses that differ by less than this fraction belong to the same fit
+
+
+class _Search:
+    def __init__(self, job: Job) -> None:
+        self.job, self.problem = job, job.problem
+        self.best: Descent[Point] | None = None
+        self.agreeing = 0  # how many starts have led to the best fit
+        self.close_start = False
+        self.unsolved: Point | None = None
+
+    def attempt(self, name: str, start: Point) -> None:
+        problem = self.problem
+        point = start if start.solved else solve_all(problem, start, thorough=False, tolerance=1e-4)
+        if not point.solved:
+            self.unsolved = self.unsolved or point
+            self.job.note(name, "some trial has no minimum there")
+            return
+        before = problem.loss_at(point)
+        self.job.note(name, "solved", before)
+        result = self._reseated(refine(problem, point, known=self.best))
+        self.job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
+        best = self.best
+        if best is None or result.loss < best.loss * (1 - _SAME):
+            self.best, self.agreeing, self.close_start = result, 1, before < 2 * result.loss
+        elif result.loss <= best.loss * (1 + _SAME):
+            self.agreeing += 1
+            self.best = min(best, result, key=lambda r: (not r.converged, r.loss))
+
+    def _reseated(self, result: Descent[Point]) -> Descent[Point]:
+        """A trial that left its recording's minimum on the way gets another chance at the final values."""
+        problem = self.problem
+        for _ in range(3):
+            if (
+                all(b.direct.static for b in problem.batches)
+                or self._explains(result)
+                or (self.best and result.here is self.best.here)
+            ):
+                break
+            states, changed = [], False
+            for batch, state, fresh in zip(
+                problem.batches, result.here.states, self.job.at_recordings(result.values).states
+            ):
+                other = follow(batch, replace(fresh, parameters=state.parameters), 1e-4, iterations=25)
+                own, others = (
+                    np.bincount(batch.recording.trial, (batch.residuals(s) ** 2).sum(axis=1)) for s in (state, other)
+                )
+                better = np.flatnonzero(other.solved & (others < 0.95 * own))
+                states.append(state.with_trials(better, other.take(better)) if better.size else state)
+                changed |= bool(better.size)
+            if not changed:
+                break
+            again = refine(problem, Point(result.values, states), known=self.best)
+            result = replace(again, iterations=result.iterations + again.iterations)
+        return result
+
+    def _explains(self, result: Descent[Point]) -> bool:
+        if is_exact(self.problem, result.loss):
+            return True
+        trajectories = not any(batch.direct.static for batch in self.problem.batches)
+        return result.converged and trajectories and serial_correlation(self.problem, result.here) < _WHITE
+
+    def convincing(self, tried: int) -> bool:
+        best = self.best
+        if best is None:
+            return False
+        if self._explains(best):
+            return True
+        static = all(batch.direct.static for batch in self.problem.batches)
+        if static and self.close_start and best.converged and not self.problem.unknowns.limits.any():
+            return best.iterations > 0 or tried > 1
+        # The worse the fit, the more starts have to agree that it is the best.
+        poor = best.loss > 0.02 * self.problem.signal
+        return best.converged and self.agreeing >= 2 + poor and tried >= 2 + 3 * poor
+
+    def starts(self) -> Iterator[tuple[str, Callable[[], Point]]]:
+        job = self.job
+        yield "closed form", lambda: job.closed_form
+        if job.start is not None:
+            yield "your start", lambda: job.start or job.closed_form
+        yield "equal shares", lambda: job.neutral
+        yield "one-level", lambda: self._one_level(job.neutral)
+        centre = job.neutral.values
+        for values in itertools.islice(scattered(self.problem, centre), _RANDOM_STARTS):
+            yield "random start", lambda values=values: job.at_recordings(values)  # type: ignore[misc]
+
+    def _one_level(self, start: Point) -> Point:
+        # Trajectories that need not be optimal on the way can pass where the nested loss has a ridge or a plateau.
+        limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
+        return OneLevel().attempt(limited, start).point
+
+    def tighten_limits(self) -> None:
+        """A limit that the fit has let go of exerts no pull, so it is put back on the trajectories once."""
+        if self.best and self.problem.unknowns.limits.any() and not is_exact(self.problem, self.best.loss):
+            point = self.best.here
+            for position in np.flatnonzero(self.problem.unknowns.limits):
+                edge = tightest_limits(self.problem, point, 0.0, np.array([position]))
+                if not np.isclose(edge[position], point.values[position], rtol=1e-6, atol=0):
+                    values = tightest_limits(self.problem, point, -0.05, np.array([position]))
+                    self.attempt(f"tighter {self.problem.unknowns.names[position]}", self.problem.moved(point, values))
+                    point = self.best.here
+
+
+@dataclass(frozen=True)
+class Default:
+    """What `fit` does without a method."""
+
+    @np.errstate(all="ignore")
+    def estimate(self, job: Job) -> Estimate:
+        search = _Search(job)
+        for tried, (name, start) in enumerate(search.starts(), 1):
+            search.attempt(name, start())
+            if search.convincing(tried) and (
+                tried > 1 or job.start is None or is_exact(job.problem, search.best.loss if search.best else np.inf)
+            ):
+                break
+        search.tighten_limits()
+        if search.best is None:
+            return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
+        if not search.best.converged:
+            search.attempt("after bilevel", Bilevel().attempt(job, search.best.here).point)
+        problem, best = _with_sides(job, search.best)
+        failure = None
+        if not best.converged:
+            failure = (
+                f"No start converged, and the best stopped at a loss of {best.loss:.4g}. Some unknown may be running "
+                "off to infinity, or to a value where the direct problem has no minimum: bound it, or fix it."
+            )
+        estimate = Estimate(
+            problem, release_unreached(problem, best.here, refit=True), stationary=False, nearest=True, failure=failure
+        )
+        if job.chosen_solver is not None and failure is None:
+            estimate = OneLevel().attempt(job, solve_all(problem, estimate.point), problem)
+        return estimate
+
+
+def _with_sides(job: Job, best: Descent[Point]) -> tuple[InverseProblem, Descent[Point]]:
+    """A free-form cost would absorb the noise in matched right-hand sides, so they are estimated too."""
+    problem = job.problem
+    matched = any(batch.direct.static and batch.direct.declaration.of_kind("matched") for batch in problem.batches)
+    if not (problem.unknowns.free_forms and matched) or is_exact(problem, best.loss):
+        return problem, best
+    freed = with_estimated_sides(problem)
+    result = refine(freed, best.here)
+    job.note(
+        "estimated right-hand sides", "converged" if result.converged else "stopped", result.loss, result.iterations
+    )
+    return (freed, result) if result.converged else (problem, best)

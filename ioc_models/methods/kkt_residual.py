@@ -1,0 +1,57 @@
+"""Approximate inverse optimal control: the unknowns that make the recordings most nearly stationary."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.errors import ModelError
+from ioc_models.inverse.closed_form import closed_form
+from ioc_models.inverse.identification import singular_weights
+from ioc_models.inverse.stationarity import SLACK
+from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.trial import Trial
+
+
+def refuse_loss(job: Job, name: str) -> None:
+    if job.problem.loss:
+        raise ModelError(
+            f"{name} does not measure distances to the data, so it has no use for loss=. Use another method."
+        )
+
+
+@dataclass(frozen=True)
+class KKTResidual:
+    """Closed form where the unknowns enter linearly. `normalisation` says how weights are kept from vanishing:
+
+    - "balanced": each weight counts by the size of its cost's gradient, so that units do not matter.
+    - "declared": the weights add up to 1, which favours the cost with the smallest gradient.
+    - "svd": unit length with free signs, which is the iso-weighted projection.
+    """
+
+    normalisation: Literal["balanced", "declared", "svd"] = "balanced"
+
+    def __post_init__(self) -> None:
+        if self.normalisation not in ("balanced", "declared", "svd"):
+            raise ModelError(f'normalisation must be "balanced", "declared" or "svd", not {self.normalisation!r}.')
+
+    def formulate(self, trial: Trial) -> None:
+        """The same residual as an NLP, under the declared normalisation."""
+        x, multipliers = trial.observed, trial.multipliers()
+        trial.minimize(
+            ca.sumsqr(trial.stationarity(x, multipliers)) + ca.sumsqr(trial.complementarity(x, multipliers) / SLACK)
+        )
+
+    def estimate(self, job: Job) -> Estimate:
+        refuse_loss(job, "KKTResidual")
+        problem = job.problem
+        if self.normalisation == "svd":
+            point = job.at_recordings(singular_weights(problem, job.closed_form.values, scaled=False)[0])
+        elif self.normalisation == "balanced" and job.start is None and problem.restrictions.declared is None:
+            point = job.closed_form
+        else:
+            values = problem.guess if job.start is None else job.start.values
+            point = closed_form(problem, values, self.normalisation, penalised=True)
+        job.note("KKT residual", "solved" if np.isfinite(point.values).all() else "not finite")
+        return Estimate(problem, point, stationary=False, nearest=False)

@@ -1,0 +1,164 @@
+"""The two large pieces of a one-level problem, as patterns: optimality of each trial, and its distance to the data."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.inverse.forward import linearised
+from ioc_models.inverse.problem import Batch, InverseProblem, State
+from ioc_models.methods.program import Labels, Program
+from ioc_solvers import Array, Kernel
+from ioc_solvers.kkt import KktSystem
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """Names that repeat get a running number."""
+    totals, seen = Counter(names), Counter[str]()
+    labels = []
+    for name in names:
+        labels.append(f"{name}@{seen[name]}" if totals[name] > 1 else name)
+        seen[name] += 1
+    return labels
+
+
+def _with_moving_parameters(kernel: Kernel, moving: int, extra: ca.SX, data: ca.SX, cost: ca.SX, rows: ca.SX) -> Kernel:
+    variables = ca.vertcat(kernel.variables, extra, kernel.data[:moving, 0])
+    return Kernel(variables, ca.vertcat(kernel.data[moving:, 0], data), cost, rows)
+
+
+def _conditions_kernel(kernel: Kernel, moving: int) -> Kernel:
+    rows = ca.vertcat(kernel.stationarity, kernel.rows)
+    return _with_moving_parameters(kernel, moving, kernel.multipliers, ca.SX(0, 1), ca.SX(0), rows)
+
+
+@dataclass
+class Pieces:
+    """Adds one batch's variables and rows to a program. With `warm`, the state is a solution, and its duals are used."""
+
+    program: Program
+    problem: InverseProblem
+    batch: Batch
+    state: State
+    system: KktSystem
+    warm: bool
+    suffix: str
+
+    @cached_property
+    def trials(self) -> Labels:
+        labels = self.batch.recording.labels
+        return [range(len(labels)) if self.batch.direct.static else _numbered([str(label) for label in labels])]
+
+    @cached_property
+    def entries(self) -> list[str]:
+        direct = self.batch.direct
+        return _numbered(
+            ["free"] * direct.family.size if direct.reduction else [direct.owners[k].name for k in direct.owner_of]
+        )
+
+    @cached_property
+    def constraints(self) -> list[str]:
+        return _numbered([row.label for row in self.batch.direct.rows])
+
+    @cached_property
+    def moving(self) -> Array:
+        """Where each trial's unknowns and estimated values are among the program's variables."""
+        batch = self.batch
+        own = self.state.parameters[:, batch.index.shape[1] : batch.moving]
+        scale = np.maximum(own.std(axis=0), 0.1 * np.abs(own).max(axis=0)) + ~own.any(axis=0)
+        estimated = self.variables("estimated", range(batch.estimated), own, -np.inf, np.inf, scale)
+        return np.hstack([np.broadcast_to(batch.index, (len(batch), batch.index.shape[1])), estimated])
+
+    def variables(self, name: str, labels: "list[str] | range", *numbers: Array | float) -> Array:
+        return self.program.variables(name + self.suffix, [*self.trials, labels], *numbers)
+
+    def trajectory(self) -> Array:
+        family = self.batch.family
+        # Held on its active set, a trajectory has no interior between its rows and the bounds that repeat them.
+        bounds = (-np.inf, np.inf) if self.warm else (family.lower, family.upper)
+        return self.variables("trajectory", self.entries, self.state.iterates.x, *bounds, self.batch.scale)
+
+    def multipliers(self, *, held: bool = False) -> Array:
+        iterates, inequality = self.state.iterates, self.batch.family.inequality
+        lower, upper = np.where(inequality, 0.0, -np.inf), np.where(iterates.active | (not held), np.inf, 0.0)
+        return self.variables(
+            "multiplier", self.constraints, iterates.multipliers, lower, upper, self.system.multiplier_scale
+        )
+
+    def _adjoint(self) -> Array:
+        """The multipliers of the optimality conditions that make the distance stationary in the trajectories."""
+        batch, state = self.batch, self.state
+        values, jacobian = batch.sampler.linear(state.iterates.x, state.parameters)
+        residuals = (batch.errors(values) * batch.weights).ravel()
+        slopes = 2 * residuals * (self.problem.loss.parts(residuals)[1] if self.problem.loss else 1.0)
+        gradient = (jacobian.T @ (slopes * batch.weights.ravel())).reshape(len(batch), -1)
+        sides = np.hstack([gradient, np.zeros((len(batch), batch.family.row_count))])
+        return linearised(batch, state).step_for(sides[:, None])[:, 0]
+
+    def require_optimal(self, x: Array) -> None:
+        batch, program, family = self.batch, self.program, self.batch.family
+        multipliers = self.multipliers(held=self.warm)
+        duals = self._adjoint() if self.warm else np.full((len(batch), family.size + family.row_count), np.nan)
+        stationarity = program.rows(
+            "stationarity" + self.suffix, [*self.trials, self.entries], 0.0, 0.0, multipliers=duals[:, : family.size]
+        )
+        feasibility = program.rows(
+            "feasibility" + self.suffix, [*self.trials, self.constraints], 0.0, 0.0, multipliers=duals[:, family.size :]
+        )
+        for number, pattern in enumerate(family.assembly.patterns):
+            kernel = batch.direct.once(
+                ("conditions", number, batch.moving), partial(_conditions_kernel, pattern.kernel, batch.moving)
+            )
+            moving = np.repeat(self.moving[:, None], len(pattern.variables), axis=1)
+            variables = np.concatenate([x[:, pattern.variables], multipliers[:, pattern.rows], moving], axis=2)
+            rows = np.concatenate([stationarity[:, pattern.variables], feasibility[:, pattern.rows]], axis=2)
+            data = pattern.inputs(self.state.iterates.x, self.state.parameters)[1][:, batch.moving :]
+            program.add(kernel, variables.reshape(len(data), -1), data, rows.reshape(len(data), -1))
+        if family.has_inequalities:
+            self._complementarity(multipliers, feasibility)
+
+    def _complementarity(self, multipliers: Array, feasibility: Array) -> None:
+        which, system = np.flatnonzero(self.batch.family.inequality), self.system
+        labels, scale = [self.constraints[k] for k in which], system.row_scale[:, which]
+        slack = np.maximum(-system.derivatives.rows[:, which], 1e-13 * scale)
+        held = self.state.iterates.active[:, which] & self.warm
+        slacks = self.variables(
+            "slack", labels, slack, np.where(held, slack, 0.0), np.where(held, slack, np.inf), scale
+        )
+        pair, factor = ca.SX.sym("pair", 2), ca.SX.sym("factor")
+        self.program.add(
+            Kernel(pair[0], ca.SX(0, 1), ca.SX(0), pair[0]),
+            slacks.reshape(-1, 1),
+            np.zeros((slacks.size, 0)),
+            feasibility[:, which].reshape(-1, 1),
+        )
+        if not self.warm:
+            rows = self.program.rows("complementarity" + self.suffix, [*self.trials, labels], -np.inf, 0.0, scale=1.0)
+            pairs = np.column_stack([slacks.ravel(), multipliers[:, which].ravel()])
+            factors = 1 / (scale * system.multiplier_scale[:, which]).reshape(-1, 1)
+            self.program.add(
+                Kernel(pair, factor, ca.SX(0), factor * pair[0] * pair[1]), pairs, factors, rows.reshape(-1, 1)
+            )
+            self.program.relaxed.append(rows)
+
+    def minimize_misfit(self, x: Array) -> None:
+        batch, sampler, loss = self.batch, self.batch.sampler, self.problem.loss
+
+        def build() -> Kernel:
+            count = len(batch.noise)
+            targets, weights = ca.SX.sym("target", count), ca.SX.sym("weight", count)
+            errors = ca.vertsplit(sampler.kernel.rows - targets)
+            residuals = weights * ca.vcat(
+                [ca.atan2(ca.sin(e), ca.cos(e)) if a else e for e, a in zip(errors, batch.angles)]
+            )
+            cost = ca.sum1(ca.vcat([loss(r) for r in ca.vertsplit(residuals)])) if loss else ca.sumsqr(residuals)
+            return _with_moving_parameters(
+                sampler.kernel, batch.moving, ca.SX(0, 1), ca.vertcat(targets, weights), cost, ca.SX(0, 1)
+            )
+
+        kernel = batch.direct.once(("misfit", id(sampler.kernel), batch.moving, str(loss and loss.value)), build)
+        variables = np.hstack([x.take(sampler.variables), self.moving[sampler.trial]])
+        data = [self.state.parameters[sampler.trial, batch.moving :], sampler.constants, batch.targets, batch.weights]
+        self.program.add(kernel, variables, np.hstack(data))

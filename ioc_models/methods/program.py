@@ -1,0 +1,152 @@
+"""A single-level NLP under construction: the unknowns, their restrictions, and whatever a formulation adds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.inverse.problem import InverseProblem
+from ioc_models.inverse.restrictions import Restrictions
+from ioc_solvers import Array, Assembly, Block, Iterate, Kernel, Nlp, Pattern, Solution, Solver
+from ioc_solvers.arrays import positive_or
+
+# Multiplier times slack, in scaled units, is held below each of these in turn (Scholtes's relaxation).
+RELAXATIONS = (1e-3, 1e-5, 1e-7, 1e-9)
+
+Labels = Sequence[Sequence[str | int]]
+
+
+class _Stack:
+    """Consecutive named blocks, each with a few numbers per entry."""
+
+    def __init__(self, width: int) -> None:
+        self.blocks: list[Block] = []
+        self._parts = [np.zeros((width, 0))]
+        self.size = 0
+
+    def add(self, name: str, labels: Labels, *numbers: Array | float) -> Array:
+        shape = tuple(len(axis) for axis in labels)
+        index = self.size + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        self.blocks.append(Block(name, self.size, labels))
+        self._parts.append(np.array([np.broadcast_to(values, shape).ravel() for values in numbers]))
+        self.size += index.size
+        return index
+
+    def table(self) -> Array:
+        return np.hstack(self._parts)
+
+
+@dataclass(frozen=True)
+class Built:
+    """`relaxed` lists the complementarity rows, whose upper bound is tightened from solve to solve."""
+
+    nlp: Nlp
+    start: Iterate
+    relaxed: Array
+
+    def tightened(self, bound: float) -> Nlp:
+        row_upper = self.nlp.row_upper.copy()
+        row_upper[self.relaxed] = bound
+        return replace(self.nlp, row_upper=row_upper)
+
+    def solve(self, solver: Solver) -> Solution:
+        """The last solution that succeeded, with the iterations and the time of all of them."""
+        if not self.relaxed.size:
+            return solver.solve(self.nlp, self.start)
+        solutions: list[Solution] = []
+        for bound in RELAXATIONS:
+            solutions.append(solver.solve(self.tightened(bound), solutions[-1].iterate if solutions else self.start))
+            if solutions[-1].status != "solved":
+                break
+        best = next((s for s in reversed(solutions) if s.status == "solved"), solutions[-1])
+        return replace(best, iterations=sum(s.iterations for s in solutions), seconds=sum(s.seconds for s in solutions))
+
+
+class Program:
+    """The unknowns are the first variables."""
+
+    def __init__(self, names: Sequence[str], values: Array, scale: Array, restrictions: Restrictions) -> None:
+        self._variables, self._rows = _Stack(4), _Stack(4)
+        self._patterns: list[Pattern] = []
+        self.relaxed: list[Array] = []
+        self.unknowns = self.variables("unknown", [names], values, restrictions.lower, restrictions.upper, scale)
+        self.linear_rows("restriction", restrictions.matrix, restrictions.row_lower, restrictions.row_upper)
+        if restrictions.declared:
+            lower = np.where(restrictions.declared_inequality, -np.inf, 0.0)
+            rows = self.rows("relation", [range(len(lower))], lower, 0.0)
+            self._patterns += [replace(pattern, rows=rows[pattern.rows]) for pattern in restrictions.declared.patterns]
+
+    def variables(
+        self,
+        name: str,
+        labels: Labels,
+        start: Array | float,
+        lower: Array | float,
+        upper: Array | float,
+        scale: Array | float,
+    ) -> Array:
+        return self._variables.add(name, labels, start, lower, upper, scale)
+
+    def rows(
+        self, name: str, labels: Labels, lower: Array | float, upper: Array | float,
+        *, scale: Array | float = np.nan, multipliers: Array | float = np.nan,
+    ) -> Array:  # fmt: skip
+        """Without a scale, a row is scaled by its gradient at the start."""
+        return self._rows.add(name, labels, lower, upper, scale, multipliers)
+
+    def add(self, kernel: Kernel, variables: Array, data: Array, rows: Array | None = None) -> None:
+        if len(variables):
+            self._patterns.append(
+                Pattern(kernel, variables, data, np.zeros((len(variables), 0), int) if rows is None else rows)
+            )
+
+    def linear_rows(self, name: str, matrix: Array, lower: Array | float, upper: Array | float) -> None:
+        """Rows in the unknowns. Each nonzero is one repeat of a product."""
+        rows = self.rows(name, [range(len(matrix))], lower, upper)
+        which, unknown = np.nonzero(matrix)
+        x, factor = ca.SX.sym("x"), ca.SX.sym("factor")
+        self.add(
+            Kernel(x, factor, ca.SX(0), factor * x),
+            unknown[:, None],
+            matrix[which, unknown][:, None],
+            rows[which][:, None],
+        )
+
+    def fix_free_scales(self, problem: InverseProblem, values: Array, scale: Array) -> None:
+        """A common factor that nothing decides would drift, or collapse to zero."""
+        for group in problem.unknowns.scale_groups:
+            if group.conic and not problem.restrictions.equalities(values)[:, group.positions].any():
+                row = np.zeros(len(values))
+                members = group.positions
+                row[members] = np.where(problem.restrictions.lower >= 0, 1 / scale, values / scale**2)[members]
+                self.linear_rows("scale", row[None], row @ values, row @ values)
+
+    def build(self, cost_scale: float, *, warm: bool = False, dense: bool = False) -> Built:
+        x, lower, upper, scale = self._variables.table()
+        row_lower, row_upper, row_scale, multipliers = self._rows.table()
+        assembly = Assembly(self._patterns, self._variables.size, self._rows.size, dense=dense)
+        at = assembly.derivatives(x[None], np.zeros((1, 0)))
+        row_scale = np.where(np.isnan(row_scale), positive_or(assembly.row_norms(at.jacobian, scale)[0]), row_scale)
+        blocks = {"variable_blocks": self._variables.blocks, "row_blocks": self._rows.blocks}
+        nlp = Nlp(assembly, lower, upper, row_lower, row_upper, scale, row_scale, cost_scale, None, **blocks)
+        start = self._primal_dual(nlp, x, at.rows[0], at.gradient[0], at.jacobian, multipliers) if warm else Iterate(x)
+        return Built(nlp, start, np.concatenate([np.zeros(0, int), *(rows.ravel() for rows in self.relaxed)]))
+
+    def _primal_dual(self, nlp: Nlp, x: Array, rows: Array, gradient: Array, jacobian: Array, known: Array) -> Iterate:
+        """Completes the trials' multipliers with those of the restrictions and bounds that are active."""
+        assembly, count, multipliers = nlp.assembly, len(self.unknowns), np.nan_to_num(known)
+        remainder = gradient + assembly.transposed_times(jacobian, multipliers[None])[0]
+        at_lower, at_upper = x - nlp.lower <= 1e-10 * nlp.scale, nlp.upper - x <= 1e-10 * nlp.scale
+        tight = np.minimum(rows - nlp.row_lower, nlp.row_upper - rows) <= 1e-9 * nlp.row_scale
+        active = np.flatnonzero(tight & np.isnan(known))
+        entries = np.isin(assembly.jacobian.rows, active) & (assembly.jacobian.columns < count)
+        normals = np.zeros((count, len(active)))
+        normals[assembly.jacobian.columns[entries], np.searchsorted(active, assembly.jacobian.rows[entries])] = (
+            jacobian[0, entries]
+        )
+        free = nlp.scale[:count] * ~(at_lower | at_upper)[:count]
+        scaled = normals * free[:, None] / nlp.row_scale[active]
+        multipliers[active] = np.linalg.lstsq(scaled, -remainder[:count] * free, rcond=1e-10)[0] / nlp.row_scale[active]
+        remainder[:count] += normals @ multipliers[active]
+        return Iterate(x, multipliers, np.minimum(-remainder, 0) * at_lower + np.maximum(-remainder, 0) * at_upper)

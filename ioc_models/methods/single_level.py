@@ -1,0 +1,106 @@
+"""Turns a formulation into an NLP, and the NLP's solution back into a point."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from ioc_models.inverse.problem import InverseProblem, Point, State
+from ioc_models.inverse.stationarity import Stationarity
+from ioc_models.methods.method import Estimate, Job, failure_of
+from ioc_models.methods.optimality import Pieces
+from ioc_models.methods.program import Built, Program
+from ioc_models.methods.trial import Trial
+from ioc_solvers import Array, Solution
+from ioc_solvers.arrays import largest, positive_or
+from ioc_solvers.newton import system_at
+
+
+@runtime_checkable
+class Formulation(Protocol):
+    """A way of posing the inverse problem as one NLP. Pass one to `fit` as its method."""
+
+    def formulate(self, trial: Trial) -> None: ...
+
+
+class Posed:
+    """A formulation on a problem, from a start. With `warm`, the start is solved and its duals are passed on.
+
+    With `weight_scale`, the caller fixes the common factor of the weights.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self,
+        formulation: Formulation,
+        problem: InverseProblem,
+        start: Point,
+        *,
+        warm: bool = False,
+        weight_scale: Array | None = None,
+    ) -> None:
+        self.problem, self._warm = problem, warm
+        systems = [
+            s.last.system if s.last else system_at(b.family, b.scale, s.parameters, s.iterates)
+            for b, s in zip(problem.batches, start.states)
+        ]
+        pushes = np.zeros(len(start.values))
+        for batch, state, system in zip(problem.batches, start.states, systems):
+            effects = batch.family.assembly.by_parameters(
+                state.iterates.x, state.parameters, state.iterates.multipliers, batch.moving
+            )
+            scaled = np.abs(effects[:, : batch.index.shape[1]] * system.equation_factor[:, None]).max(axis=2)
+            pushes = np.fmax(pushes, largest(batch.spread_out(scaled, np.arange(len(batch)), len(pushes)).T))
+        # An unknown near zero is scaled by the change that would show in the optimality conditions.
+        scale = positive_or(
+            np.maximum(
+                np.abs(start.values),
+                np.minimum(positive_or(0.1 / pushes, 0.0), problem.restrictions.upper - problem.restrictions.lower),
+            )
+        )
+        if weight_scale is not None:
+            scale[problem.unknowns.scale_groups[0].positions] = weight_scale
+        self.program = Program(problem.unknowns.names, start.values, scale, problem.restrictions)
+        if weight_scale is None:
+            self.program.fix_free_scales(problem, start.values, scale)
+        self._parts = []
+        for number, (batch, state, system) in enumerate(zip(problem.batches, start.states, systems)):
+            suffix = f"_{number}" if len(problem.batches) > 1 else ""
+            pieces = Pieces(self.program, problem, batch, state, system, warm, suffix)
+            trial = Trial(pieces)
+            formulation.formulate(trial)
+            trial.finish()
+            self._parts.append((pieces, trial.result, pieces.moving))
+
+    @np.errstate(all="ignore")
+    def build(self) -> Built:
+        return self.program.build(self.problem.signal / self.problem.cells, warm=self._warm)
+
+    @np.errstate(all="ignore")
+    def read(self, x: Array) -> Point:
+        values, states = x[self.program.unknowns], []
+        for pieces, trajectory, moving in self._parts:
+            batch, parameters = pieces.batch, pieces.state.parameters.copy()
+            parameters[:, : batch.moving] = x[moving]
+            iterates = pieces.state.iterates if trajectory is None else replace(pieces.state.iterates, x=x[trajectory])
+            state = State(parameters, iterates, np.zeros(len(batch), bool))
+            states.append(Stationarity(self.problem, batch, state).state_at(values))
+        return Point(values, states)
+
+    def solve(self, job: Job, name: str) -> tuple[Point, Solution]:
+        solution = self.build().solve(job.solver)
+        job.note_solution(name, solution)
+        return self.read(solution.iterate.x), solution
+
+
+@dataclass(frozen=True)
+class SingleLevel:
+    """The method that solves a user's formulation."""
+
+    formulation: Formulation
+
+    def estimate(self, job: Job) -> Estimate:
+        point, solution = Posed(self.formulation, job.problem, job.start or job.closed_form).solve(
+            job, type(self.formulation).__name__
+        )
+        return Estimate(job.problem, point, stationary=False, nearest=False, failure=failure_of(solution))

@@ -1,0 +1,264 @@
+"""The result of a fit."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ioc_models.data.columns import find_columns
+from ioc_models.data.files import Data, as_frame
+from ioc_models.declaration.model import Model
+from ioc_models.declaration.trajectory import model_of
+from ioc_models.direct.paths import Legendre, PathLayout
+from ioc_models.errors import FitError, ModelError, TrustWarning, listed
+from ioc_models.inverse.free_form import ShapeRules
+from ioc_models.results.prediction import Predictor, Solved, refusal, visible_columns, written
+from ioc_models.results.profiles import Profile, profile_of
+from ioc_models.results.terms import Terms
+from ioc_models.results.uncertainty import Uncertainty, uncertainty_of
+from ioc_models.verification.diagnostics import Diagnostics
+from ioc_models.verification.verdict import Verified
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Fit:
+    """Estimates with the evidence for them. `ioc.fit` and `ioc.load` make one."""
+
+    def __init__(self, verified: Verified, method: object, method_name: str, rules: ShapeRules) -> None:
+        self._verified = verified
+        self._method = method
+        self._rules = rules
+        self._uncertainties: dict[str | None, Uncertainty] = {}
+        self.method_name = method_name
+
+    @property
+    def ok(self) -> bool:
+        """Whether the fit passed verification."""
+        return not self.diagnostics.problems
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self._verified.diagnostics
+
+    @property
+    def values(self) -> "pd.Series[float]":
+        """One complete set of values that explains the data."""
+        unknowns = self._verified.problem.unknowns
+        return pd.Series(unknowns.to_original @ self._verified.point.values, unknowns.names, name="value")
+
+    @property
+    def estimates(self) -> "pd.Series[float]":
+        """The values, with NaN for each unknown that the data do not determine."""
+        values = self.values.rename("estimate")
+        return values.mask(values.index.isin(self.diagnostics.identifiability.undetermined))
+
+    @property
+    def model(self) -> Model:
+        """The model as it was fitted. With several experiments, the first one's."""
+        return model_of(self._verified.problem.experiments[0].direct.declaration)
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The table that was fitted. With several experiments, the first one's."""
+        return self._verified.problem.experiments[0].frame.copy()
+
+    @property
+    def shares(self) -> "pd.Series[float]":
+        """Each weighted cost's part of the total on the fitted trials, which no change of units alters."""
+        problem, point = self._verified.problem, self._verified.shown
+        weights = problem.unknowns.linear.copy()
+        for form in problem.unknowns.free_forms:
+            weights[form.positions] = False
+        parts, totals = np.zeros((2, len(weights)))
+        for batch, state in zip(problem.batches, point.states):
+            cost = batch.family.assembly.values(state.iterates.x, state.parameters)[0]
+            for k in np.flatnonzero(weights[batch.index[0]]):
+                without = state.parameters.copy()
+                without[:, k] = 0
+                owner = np.broadcast_to(batch.index[:, k], len(batch))
+                parts += np.bincount(
+                    owner, cost - batch.family.assembly.values(state.iterates.x, without)[0], len(parts)
+                )
+                totals += np.bincount(owner, cost, len(parts))
+        shares = pd.Series(parts, problem.unknowns.names, name="share") / totals
+        return shares.rename("share")[weights]
+
+    @cached_property
+    def terms(self) -> Terms:
+        """The functions of a free-form cost, by variable."""
+        problem = self._verified.problem
+        if not problem.unknowns.free_forms:
+            raise ModelError("This fit has no free-form cost. Terms come from m.additive.")
+        boxes = {
+            form.term.column: (float(form.settings[2]), float(form.settings[3])) for form in problem.unknowns.free_forms
+        }
+        for batch, state in zip(problem.batches, self._verified.shown.states):
+            fitted = batch.sampler.values(state.iterates.x, state.parameters)[state.solved[batch.recording.trial]]
+            for name, values in zip(batch.recording.columns, fitted.T):
+                if name in boxes:
+                    boxes[name] = (float(values.min(initial=boxes[name][0])), float(values.max(initial=boxes[name][1])))
+        return Terms(problem.unknowns.free_forms, self._verified.point.values, boxes)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The fitted polynomials, by trial and path: column k multiplies (time / duration) ** k."""
+        parts = []
+        for batch, state in zip(self._verified.problem.batches, self._verified.shown.states):
+            layout = batch.direct.layout
+            if not (isinstance(layout, PathLayout) and isinstance(layout.basis, Legendre)):
+                raise ModelError("Only a model under ioc.PolynomialPath has coefficients.")
+            paths, size = [owner.name for owner in batch.direct.owners if owner.kind == "path"], layout.basis.size
+            table = batch.direct.coefficients(state.iterates.x, state.parameters)[:, : len(paths) * size].reshape(
+                -1, size
+            )
+            index = pd.MultiIndex.from_product([batch.recording.labels, paths], names=["trial", "path"])
+            parts.append(pd.DataFrame(table @ layout.basis.to_powers(), index))
+        return pd.concat(parts)
+
+    def predict(
+        self, data: Data, model: Model | None = None, *, unobserved: bool = False, check: bool = True
+    ) -> pd.DataFrame:
+        """The direct problem solved for these trials, at the same rows.
+
+        Each trial descends from the fitted trial with the nearest conditions. `model` picks an experiment of the fit,
+        or brings new constraints. `unobserved` adds the columns that were never recorded. Without `check`, a trial
+        that has no minimum is NaN, and a prediction may rest on unknowns that the data left open.
+        """
+        predictor = self._predictor(data, model)
+        solved = predictor.solve(self._verified.point.values)
+        recorded, names = self._columns_for(solved, unobserved)
+        table = solved.columns(names)
+        if check:
+            try:
+                solved.require_minima()
+            except FitError as error:
+                raise FitError(str(error), self) from None
+            undetermined = predictor.undetermined(solved, names)
+            if refused := {name: where for name, where in undetermined.items() if name in recorded}:
+                raise FitError(refusal(refused, self.diagnostics.identifiability.undetermined), self)
+            table[:, [name in undetermined for name in names]] = np.nan
+        frame = written(solved.experiment, names, table)
+        if self._verified.problem.unknowns.free_forms:
+            frame.attrs["outside"] = outside = frame.index[self.terms.outside(frame).to_numpy()].tolist()
+            if outside and check:
+                message = f"Rows {listed(outside)} are predicted outside the range of the fitted data, where the cost is a guess."
+                warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=2)
+        return frame
+
+    def _columns_for(self, solved: Solved, unobserved: bool) -> tuple[set[str], list[str]]:
+        declaration = solved.experiment.direct.declaration
+        recorded = {name for batch in self._verified.problem.batches for name in batch.recording.columns}
+        wanted = {
+            *recorded,
+            *find_columns(solved.experiment.frame.columns, declaration.names),
+            *(visible_columns(declaration) if unobserved else ()),
+        }
+        return recorded, [name for name in declaration.columns if name in wanted] or visible_columns(declaration)
+
+    def _predictor(self, data: Data, model: Model | None) -> Predictor:
+        experiments = self._verified.problem.experiments
+        if model is None:
+            frame = as_frame(data, self.model)
+            fitting = (
+                [e for e in experiments if len(experiments) > 1 and e.frame.equals(frame)]
+                or [
+                    e
+                    for e in experiments
+                    if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind("given"))
+                ]
+                or experiments[:1]
+            )
+            if len({e.direct for e in fitting}) > 1:
+                raise ModelError(
+                    "This fit has several experiments. Say which one these data belong to: predict(data, model)."
+                )
+            return Predictor(self._verified, fitting[0].direct.declaration, frame, experiments.index(fitting[0]))
+        declaration = model.declaration()
+        known = [k for k, experiment in enumerate(experiments) if experiment.direct.declaration is declaration]
+        return Predictor(self._verified, declaration, as_frame(data, model), known[0] if known else None)
+
+    def _uncertainty(self, by: str | None) -> Uncertainty:
+        if not self._verified.point.solved:
+            raise FitError("Some trials of this fit have no solution, so there is nothing to be uncertain about.", self)
+        if by not in self._uncertainties:
+            self._uncertainties[by] = uncertainty_of(self._verified, by)
+        return self._uncertainties[by]
+
+    def _wald(self, level: float, by: str | None) -> pd.DataFrame:
+        estimates, restrictions, half = (
+            self.estimates,
+            self._verified.problem.restrictions,
+            self._uncertainty(by).half_width(level),
+        )
+        ends = {
+            "lower": np.maximum(estimates - half, restrictions.lower),
+            "upper": np.minimum(estimates + half, restrictions.upper),
+        }
+        return pd.DataFrame(ends)
+
+    def intervals(
+        self, level: float = 0.95, *, by: str | None = None, method: Literal["sensitivity", "profile"] = "sensitivity"
+    ) -> pd.DataFrame:
+        """Confidence intervals by name. `by` names the column whose groups are independent; the default is trials."""
+        if method not in ("sensitivity", "profile"):
+            raise ModelError(
+                f'method must be "sensitivity" or "profile", not {method!r}. For a bootstrap, use ioc.bootstrap.'
+            )
+        table, uncertainty = self._wald(level, by), self._uncertainty(by)
+        if method == "profile":
+            profiles = [self.profile(name, level, by=by) for name in table.index]
+            table = pd.DataFrame([(p.lower, p.upper) for p in profiles], table.index, table.columns)
+        if uncertainty.caution:
+            warnings.warn(uncertainty.caution, TrustWarning, stacklevel=2)
+        return table
+
+    def profile(self, name: str, level: float = 0.95, *, by: str | None = None) -> Profile:
+        """The range of one unknown over which the others can make up for it."""
+        position = self._verified.problem.unknowns.position
+        if name not in position:
+            raise ModelError(f"The fit has no unknown {name!r}. It has {listed(list(position), 12)}.")
+        return profile_of(self._verified, self._uncertainty(by), position[name], level)
+
+    def plot(self, axes: "Sequence[Axes] | None" = None, columns: Sequence[str] | None = None) -> "list[Axes]":
+        """Observed against predicted, one axes per column. `ioc.plots` has the other pictures."""
+        from ioc_models import plots
+
+        return plots.predictions(self, axes, columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its model and data, to one file that `ioc.load` opens."""
+        from ioc_models.results.storage import save
+
+        save(self, path)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page."""
+        from ioc_models.results.report import write_report
+
+        write_report(self, path)
+
+    def __str__(self) -> str:
+        from ioc_models.results.summary import as_text
+
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Fit by {self.method_name}: {'ok' if self.ok else 'NOT ok'}, {len(self._verified.point.values)} unknowns>"
+        )
+
+    def _repr_html_(self) -> str:
+        from ioc_models.results.summary import as_html
+
+        return as_html(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ioc_models.results.storage import from_bytes, to_bytes
+
+        return from_bytes, (to_bytes(self), self._method)

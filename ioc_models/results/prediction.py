@@ -1,0 +1,147 @@
+"""A fitted model solved for new trials, and written back into their table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ioc_models.data.columns import find_columns
+from ioc_models.declaration.record import Declaration
+from ioc_models.errors import DataError, FitError, listed
+from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
+from ioc_models.inverse.forward import follow, solve_batch, solve_cold
+from ioc_models.inverse.problem import Batch, Point, State
+from ioc_models.inverse.refinement import estimate_own_values
+from ioc_models.inverse.sampling import Sampler
+from ioc_models.inverse.sensitivity import response, tangent_at
+from ioc_models.inverse.transfer import Neighbours, joined
+from ioc_models.inverse.unknowns import Experiment
+from ioc_models.verification.verdict import Verified
+from ioc_solvers import Array
+
+
+@dataclass(frozen=True)
+class Solved:
+    experiment: Experiment
+    batches: Sequence[Batch]
+    states: Sequence[State]
+
+    def require_minima(self) -> None:
+        for batch, state in zip(self.batches, self.states):
+            if not state.solved.all():
+                raise FitError(
+                    f"The direct problem has no strict minimum that could be found in "
+                    f"{batch.recording.named(np.flatnonzero(~state.solved))}. At these values its cost may be "
+                    "unbounded below or flat, or its constraints infeasible. Check them, or give the variables a guess."
+                )
+
+    def columns(self, names: Sequence[str]) -> Array:
+        """In the table's row order, and NaN for a trial without a minimum."""
+        table = np.full((len(self.experiment.frame), len(names)), np.nan)
+        for batch, state in zip(self.batches, self.states):
+            values = Sampler(batch.direct, batch.recording, tuple(names)).values(state.iterates.x, state.parameters)
+            table[batch.recording.rows] = np.where(state.solved[batch.recording.trial, None], values, np.nan)
+        return table
+
+
+def visible_columns(declaration: Declaration) -> list[str]:
+    """All but the derivatives of paths."""
+    derivatives = {symbol.name for symbol in declaration.of_kind("path") if symbol.order}
+    return [name for name in declaration.columns if name not in derivatives]
+
+
+def written(experiment: Experiment, names: Sequence[str], table: Array) -> pd.DataFrame:
+    """A copy of the experiment's table with these columns replaced or added."""
+    frame = experiment.frame.copy()
+    found = find_columns(frame.columns, experiment.direct.declaration.names)
+    for name, values in zip(names, table.T):
+        if name in found:
+            frame.isetitem(found[name], values)
+    added = [k for k, name in enumerate(names) if name not in found]
+    if not added:
+        return frame
+    return pd.concat([frame, pd.DataFrame(table[:, added], frame.index, [names[k] for k in added])], axis=1)
+
+
+def _by_column(batches: Sequence[Batch], attribute: str) -> dict[str, float]:
+    return {name: float(value) for b in batches for name, value in zip(b.recording.columns, getattr(b, attribute))}
+
+
+def _approached(batch: Batch, source: State, target: State) -> State:
+    """From a neighbour's solution. Where one leap fails, the conditions change in steps."""
+    state = follow(batch, target, iterations=25)
+    pending = np.flatnonzero(~state.solved)
+    if not pending.size:
+        return state
+    part, walked, goal = batch.take(pending), source.take(pending), target.parameters[pending]
+    first = walked.parameters
+    for fraction in np.linspace(0, 1, 9)[1:-1]:
+        step = follow(part, replace(walked, parameters=first + fraction * (goal - first)), 1e-3, iterations=15)
+        walked = walked.with_trials(np.flatnonzero(step.solved), step.take(step.solved))
+    reached = solve_batch(part, replace(walked, parameters=goal))
+    lost = np.flatnonzero(~reached.solved)
+    if lost.size:
+        reached = reached.with_trials(lost, solve_cold(part.take(lost), goal[lost]))
+    return state.with_trials(pending, reached)
+
+
+class Predictor:
+    """The direct problems of one table, for any values of a fit's unknowns."""
+
+    def __init__(self, verified: Verified, declaration: Declaration, frame: pd.DataFrame, number: int | None) -> None:
+        """`number` is the fit's experiment with this declaration, if there is one."""
+        problem = self._problem = verified.problem
+        self._verified, self.experiment = verified, experiment_of(declaration, frame)
+        index = self.experiment.index(problem.unknowns.position)
+        self._spreads = _by_column(problem.batches, "spread")
+        batches = batches_of(
+            0, self.experiment, index, problem.unknowns.settings, self._spreads, _by_column(problem.batches, "noise")
+        )
+        fitted, state = joined(problem, verified.shown, number or 0)
+        self._neighbours = None if number is None else Neighbours(fitted, state)
+        scales = {owner.name: scale for b in problem.batches for owner, scale in zip(b.direct.owners, b.owner_scale)}
+        owner_scale = np.array([scales.get(owner.name, 1.0) for owner in self.experiment.direct.owners])
+        self._batches = [at_neutral(batch, owner_scale, problem.unknowns.settings) for batch in batches]
+        if batches[0].estimated and not self.experiment.recording.columns:
+            raise DataError("The model estimates values per trial, so a prediction needs the trials' recorded columns.")
+
+    @np.errstate(all="ignore")
+    def solve(self, values: Array) -> Solved:
+        states = []
+        for batch in self._batches:
+            if self._neighbours:
+                state = _approached(batch, *self._neighbours.start(batch, values))
+            else:
+                state = solve_cold(batch, batch.with_values(values))
+            if batch.estimated and state.solved.all():
+                problem = replace(self._problem, batches=[batch])
+                state = follow(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
+            states.append(state)
+        return Solved(self.experiment, self._batches, states)
+
+    @np.errstate(all="ignore")
+    def undetermined(self, solved: Solved, names: Sequence[str]) -> dict[str, str]:
+        """The columns that change with unknowns that the data left open, each with the trials where they do."""
+        directions, problem = self._verified.information.open, self._problem
+        found: dict[str, str] = {}
+        for batch, state in zip(solved.batches, solved.states) if directions.size else ():
+            sampler = Sampler(batch.direct, batch.recording, tuple(names))
+            values, jacobian = response(batch, state, sampler, tangent_at(batch, state)[0])
+            trial = np.repeat(sampler.trial, len(names))
+            effects = batch.spread_out(jacobian[:, : batch.index.shape[1]], trial, len(directions)) @ directions
+            spreads = np.array([self._spreads.get(name, np.abs(v).max() or 1.0) for name, v in zip(names, values.T)])
+            # A step of this length along a determined direction would move the fitted trials by their whole spread.
+            moved = np.abs(effects).max(axis=1).reshape(values.shape) * np.sqrt(problem.signal) / spreads > 1e-4
+            for name, flags in zip(names, moved.T & state.solved[sampler.trial]):
+                if flags.any():
+                    found.setdefault(name, batch.recording.named(np.unique(sampler.trial[flags])))
+        return found
+
+
+def refusal(undetermined: Mapping[str, str], unknowns: Sequence[str]) -> str:
+    return (
+        f"The prediction of {listed(list(undetermined))} in {next(iter(undetermined.values()))} depends on what the "
+        f"data did not determine: {listed(unknowns)}. Fit together with an experiment under such conditions, or pass "
+        "check=False to see the prediction for one arbitrary choice."
+    )

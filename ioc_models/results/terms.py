@@ -1,0 +1,74 @@
+"""The fitted functions of a free-form cost."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ioc_models.data.columns import find_columns, numbers
+from ioc_models.errors import ModelError
+from ioc_models.inverse.unknowns import FreeForm
+from ioc_solvers import Array
+
+
+@dataclass(frozen=True)
+class Term:
+    """One variable's cost, up to a constant, in that variable's own units. It holds inside `box`."""
+
+    box: tuple[float, float]
+    _form: FreeForm = field(repr=False)
+    _coefficients: Array = field(repr=False)
+
+    def __call__(self, x: ArrayLike, derivative: int = 0) -> Array:
+        if derivative not in (0, 1, 2):
+            raise ModelError(f"derivative must be 0, 1 or 2, not {derivative!r}.")
+        points = np.asarray(x, float)
+        return np.asarray(self._form.basis(points, derivative) @ self._coefficients).reshape(points.shape)
+
+
+class Terms(Mapping[str, Term]):
+    """The terms by variable."""
+
+    def __init__(self, forms: list[FreeForm], values: Array, boxes: Mapping[str, tuple[float, float]]) -> None:
+        self._terms = {f.term.column: Term(boxes[f.term.column], f, values[f.positions]) for f in forms}
+
+    def __getitem__(self, name: str) -> Term:
+        return self._terms[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._terms)
+
+    def __len__(self) -> int:
+        return len(self._terms)
+
+    @property
+    def box(self) -> pd.DataFrame:
+        """The range of the data, recorded and fitted. Outside it they say nothing about the cost."""
+        return pd.DataFrame([term.box for term in self.values()], index=list(self), columns=["lower", "upper"])
+
+    def table(self, points: int = 50) -> pd.DataFrame:
+        """Each term with its slope and curvature, across its box."""
+        grids = {name: np.linspace(*term.box, points) for name, term in self.items()}
+        parts = [
+            pd.DataFrame(
+                {
+                    "variable": name,
+                    "x": x,
+                    "cost": self[name](x),
+                    "slope": self[name](x, 1),
+                    "curvature": self[name](x, 2),
+                }
+            )
+            for name, x in grids.items()
+        ]
+        return pd.concat(parts, ignore_index=True)
+
+    def outside(self, frame: pd.DataFrame) -> "pd.Series[bool]":
+        """Which rows lie outside the box."""
+        flags = np.zeros(len(frame), bool)
+        for name, position in find_columns(frame.columns, list(self)).items():
+            values, (lower, upper) = numbers(frame.iloc[:, position]), self[name].box
+            flags |= np.abs(values - (lower + upper) / 2) > (0.5 + 1e-6) * (upper - lower)
+        return pd.Series(flags, frame.index, name="outside")

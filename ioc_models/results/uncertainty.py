@@ -1,0 +1,159 @@
+"""Standard errors from the sensitivities, by a sandwich estimate that assumes only that groups are independent."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ioc_models.errors import ModelError
+from ioc_models.inverse.problem import Batch, InverseProblem
+from ioc_models.inverse.sensitivity import sensitivity
+from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
+from ioc_models.verification.verdict import Verified
+from ioc_solvers import Array
+
+_MANY_GROUPS = 300  # beyond this, no group has much leverage
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Per unknown, in users' units. `unit_variance` is the variance that independent unit noise would give."""
+
+    deviation: Array
+    freedom: Array
+    unit_variance: Array
+    basis: str
+    caution: str | None
+
+    def half_width(self, level: float) -> Array:
+        from scipy.special import stdtrit
+
+        return np.asarray(stdtrit(self.freedom, (1 + checked_level(level)) / 2) * self.deviation)
+
+
+def checked_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise ModelError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    return level
+
+
+def _whitened(verified: Verified) -> Iterator[tuple[Batch, Array, Array]]:
+    """Each batch's residuals, and its Jacobian in coordinates where the whole Jacobian is orthonormal."""
+    for batch, state in zip(verified.problem.batches, verified.point.states):
+        part = sensitivity(verified.problem, batch, state)
+        yield batch, part.residuals, part.jacobian @ verified.information.determined
+
+
+def _by_groups(verified: Verified, groups: Groups, contrasts: Array) -> tuple[Array, Array]:
+    """Bell and McCaffrey's bias-reduced variance, and its Satterthwaite degrees of freedom."""
+    count, rank = len(groups.labels), contrasts.shape[1]
+    few = count <= _MANY_GROUPS and count * rank**2 < 3e7
+    scores, traces, leverages = np.zeros((count, rank)), np.zeros(count), np.zeros((count * few, rank, rank))
+    for batch, residuals, jacobian in _whitened(verified):
+        code = np.repeat(groups.codes[batch.experiment][batch.trials][batch.recording.trial], len(batch.noise))
+        present, local = np.unique(code, return_inverse=True)
+        summing = sparse.csr_array((residuals, (local, np.arange(len(code)))))
+        scores[present] += summing @ jacobian
+        traces[present] += np.bincount(local, np.einsum("ij,ij->i", jacobian, jacobian))
+        for group, (first, last) in zip(present, itertools.pairwise(summing.indptr)) if few else ():
+            rows = jacobian[summing.indices[first:last]]
+            leverages[group] += rows.T @ rows
+    if not few:
+        scores /= np.sqrt(np.maximum(1 - traces, 0.1))[:, None]
+        return np.einsum("pi,ij,pj->p", contrasts, scores.T @ scores, contrasts), np.full(
+            len(contrasts), max(count - rank, 1.0)
+        )
+    shares, axes = np.linalg.eigh(leverages)
+    alone = shares > 1 - 1e-8  # what a single group decides leaves no residual in it
+    inflation = np.where(alone, 0.0, np.maximum(1 - shares, 1e-8) ** -0.5)
+    along = axes.transpose(0, 2, 1) @ contrasts.T
+    adjusted = along * inflation[:, :, None]
+    variance = (np.einsum("gi,gip->gp", np.einsum("gji,gj->gi", axes, scores), adjusted) ** 2).sum(axis=0)
+    freedom = np.zeros(len(contrasts))
+    pulled, own = axes @ (adjusted * shares[:, :, None]), np.einsum("gi,gip->gp", shares, adjusted**2)
+    for k in range(len(contrasts)):
+        matrix = np.diag(own[:, k]) - pulled[:, :, k] @ pulled[:, :, k].T
+        freedom[k] = np.trace(matrix) ** 2 / max((matrix**2).sum(), 1e-300)
+    blind = np.einsum("gi,gip->p", alone, along**2) > 1e-3 * (contrasts**2).sum(axis=1)
+    return np.where(blind, np.nan, variance), np.maximum(freedom, 1.0)
+
+
+def _within_trials(verified: Verified, contrasts: Array) -> tuple[Array, Array]:
+    """Each column has its own noise, which may be correlated from one sample to the next (first-order)."""
+    from scipy.signal import lfilter
+
+    variances, freedoms = [], []
+    for batch, residuals, jacobian in _whitened(verified):
+        width, static = len(batch.noise), batch.direct.static
+        used = verified.problem.degrees_of_freedom / verified.problem.cells
+        for column in range(width):
+            seen = batch.weights[:, column] > 0
+            noise, rows = residuals[column::width][seen], jacobian[column::width][seen]
+            if not noise.any():
+                continue
+            correlation = (
+                0.0
+                if static
+                else min(noise[1:] @ noise[:-1] / (noise @ noise) + (1 + 3 * len(batch)) / len(noise), 0.98)
+            )
+            correlation *= correlation > 2 / np.sqrt(len(noise)) + 4 * len(batch) / len(noise) or correlation > 0.6
+            effects = rows @ contrasts.T
+            total = -(effects**2).sum(axis=0)
+            for part in (
+                [effects] if static else np.split(effects, np.flatnonzero(np.diff(batch.recording.trial[seen])) + 1)
+            ):
+                total += 2 * (part * lfilter([1.0], [1.0, -correlation], part, axis=0)).sum(axis=0)
+            variances.append(total * (noise @ noise) / (len(noise) * used))
+            freedoms.append(max(len(noise) * used * (1 - correlation) / (1 + correlation), 1.0))
+    parts = np.reshape(variances, (-1, len(contrasts)))
+    variance = parts.sum(axis=0)
+    return variance, np.maximum(
+        variance**2 / np.maximum((parts**2 / np.array(freedoms)[:, None]).sum(axis=0), 1e-300), 1.0
+    )
+
+
+def _curvature_ratio(problem: InverseProblem, verified: Verified) -> float:
+    """Huber's correction: a robust loss curves less than the weighted squares that stand in for it."""
+    if problem.loss is None:
+        return 1.0
+    residuals = np.concatenate([b.residuals(s)[b.weights > 0] for b, s in zip(problem.batches, verified.point.states)])
+    _, weights, curvatures = problem.loss.parts(residuals)
+    return float(weights.sum() / curvatures.sum()) if curvatures.any() else 1.0
+
+
+@np.errstate(all="ignore")
+def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
+    problem, determined = verified.problem, verified.information.determined
+    penalty = (
+        determined.T
+        @ verified.information.model.penalised(problem.restrictions, verified.point.values).gram
+        @ determined
+    )
+    penalty = penalty - np.eye(len(penalty)) if problem.restrictions.declared else 0 * penalty
+    contrasts = problem.unknowns.to_original @ determined @ np.linalg.inv(np.eye(len(penalty)) + penalty)
+    from_priors = np.einsum("pi,ij,pj->p", contrasts, penalty, contrasts)
+    groups = independent_groups(problem, verified.point, by)
+    count, caution = len(groups.labels), None
+    variance, freedom = np.full((2, len(contrasts)), np.nan)
+    basis = f"{count} independent {groups.unit}s"
+    if count >= ENOUGH_GROUPS and determined.size:
+        variance, freedom = _by_groups(verified, groups, contrasts)
+    unsettled = np.isnan(variance)
+    if unsettled.any():
+        within, within_freedom = _within_trials(verified, contrasts)
+        variance, freedom = np.where(unsettled, within, variance), np.where(unsettled, within_freedom, freedom)
+        few = (
+            f"There are too few {groups.unit}s ({count})"
+            if count < ENOUGH_GROUPS
+            else f"Some unknowns rest on a single {groups.unit}, too few"
+        )
+        caution = (
+            f"{few} to tell how much they differ. The intervals cover the noise within them, and may be too narrow."
+        )
+        basis = "the noise within trials" if count < ENOUGH_GROUPS else basis
+    if problem.degrees_of_freedom <= 1:
+        variance, caution = variance + np.inf, "There are too few recorded values to tell the noise from the fit."
+    deviation = np.sqrt(variance * _curvature_ratio(problem, verified) ** 2 + from_priors)
+    return Uncertainty(deviation, freedom, (contrasts**2).sum(axis=1) + from_priors, basis, caution)

@@ -1,0 +1,62 @@
+"""The evidence on a fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ioc_models.methods.method import Step
+from ioc_models.verification.identifiability import Identifiability
+from ioc_models.verification.uniqueness import Uniqueness
+
+
+@dataclass(frozen=True)
+class Optimality:
+    """Of `trials` fitted trajectories, `minima` are strict local minima. The others are listed by label."""
+
+    trials: int
+    minima: int
+    saddles: tuple[Any, ...]
+    flat: tuple[Any, ...]
+    unsolved: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class CheaperMinima:
+    """Of `searched` trials, those with a cheaper minimum elsewhere: label, fitted cost and the cheaper cost."""
+
+    searched: int
+    found: tuple[tuple[Any, float, float], ...]
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """`problems` are the reasons not to trust the fit. `errors` are root mean squares, in the data's units."""
+
+    problems: tuple[str, ...]
+    notes: tuple[str, ...]
+    loss: float
+    relative_error: float
+    errors: dict[str, float]
+    optimality: Optimality
+    identifiability: Identifiability
+    uniqueness: Uniqueness | None
+    steps: Sequence[Step]
+    search: Callable[[], CheaperMinima] = field(repr=False, compare=False)
+
+    @property
+    def forward_error(self) -> "pd.Series[float]":
+        """The root mean square error of the predictions, by column."""
+        return pd.Series(self.errors, name="forward error", dtype=float)
+
+    @property
+    def record(self) -> pd.DataFrame:
+        """What the method did, step by step."""
+        return pd.DataFrame([asdict(step) for step in self.steps])
+
+    @cached_property
+    def cheaper_minima(self) -> CheaperMinima:
+        """The search runs on first use, since the verdict does not depend on it."""
+        return self.search()

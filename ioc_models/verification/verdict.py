@@ -1,0 +1,219 @@
+"""Checks an estimate, whichever method made it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ioc_models.errors import listed
+from ioc_models.inverse.binding import at_neutral
+from ioc_models.inverse.forward import costs_of, follow, keep_cheaper, linearised, solve_all, solve_cold
+from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+from ioc_models.inverse.refinement import estimate_own_values, refine
+from ioc_models.inverse.unknown_limits import release_unreached
+from ioc_models.methods.method import Estimate
+from ioc_models.verification.diagnostics import CheaperMinima, Diagnostics, Optimality
+from ioc_models.verification.identifiability import Information, information_at
+from ioc_models.verification.uniqueness import Uniqueness, check_theorem
+from ioc_solvers import Array
+
+_SEARCHED = {True: 200, False: 10}  # rows of a static table, and trials otherwise
+_NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no second opinion
+_MUCH_WORSE = 3.0
+_UNSOLVED = -2
+
+
+@dataclass(frozen=True)
+class Verified:
+    """`point` is the estimate. `shown` is what `predict` returns, which differs where matched values were estimated."""
+
+    problem: InverseProblem
+    point: Point
+    shown: Point
+    information: Information
+    diagnostics: Diagnostics
+
+
+def _kinds(batch: Batch, state: State) -> Array:
+    """1 for a strict minimum, 0 if flat, −1 for a saddle, and `_UNSOLVED`."""
+    system, iterates = linearised(batch, state).system, state.iterates
+    # A row that holds with a zero multiplier does not stop a move off it.
+    firm = iterates.active & (~batch.family.inequality | (iterates.multipliers > 1e-12 * system.multiplier_scale))
+    return np.where(state.solved, system.curvature(firm), _UNSOLVED)
+
+
+def _settled(estimate: Estimate) -> Point:
+    """Stationary to full precision. Trajectories that the method chose are not moved to a minimum elsewhere."""
+    problem, point = estimate.problem, estimate.point
+    if not estimate.stationary:
+        point = solve_all(problem, point)
+        if point.solved and not estimate.nearest:
+            point = release_unreached(problem, point, refit=False)
+            if any(batch.estimated for batch in problem.batches):
+                point = solve_all(problem, estimate_own_values(problem, point).here)
+        if point.solved:
+            return point
+    states = []
+    for batch, state in zip(problem.batches, point.states):
+        result = follow(batch, state, iterations=12, descend=False)
+        lost = np.flatnonzero(~result.solved)
+        states.append(
+            result.with_trials(lost, replace(state.take(lost), solved=result.solved[lost])) if lost.size else result
+        )
+    return Point(point.values, states)
+
+
+def _pinned(problem: InverseProblem, point: Point) -> Point:
+    """With the matched values as the data have them, if the method estimated them."""
+    states = list(point.states)
+    for k, batch in enumerate(problem.batches):
+        declared = batch.index.shape[1] + len(batch.direct.declaration.of_kind("estimated"))
+        if batch.moving > declared:
+            parameters = np.hstack([states[k].parameters[:, :declared], batch.parameters[:, declared:]])
+            states[k] = State(parameters, states[k].iterates, np.zeros(len(batch), bool))
+    return (
+        point if all(a is b for a, b in zip(states, point.states)) else solve_all(problem, Point(point.values, states))
+    )
+
+
+_NOT_A_MINIMUM = {
+    -1: "The fitted trajectory is a saddle or a maximum of the cost, not a minimum, in {}. "
+    "Use the default method, or Bilevel(), which keep to minima.",
+    0: "The cost is flat along some direction in {}, so its minimum is not unique. "
+    "Add a cost or a constraint on what is left free, or bound its weight above zero.",
+    _UNSOLVED: "The direct problem has no minimum that could be found in {}. The cost may be unbounded below, or the "
+    "constraints infeasible, at these values. Bound the unknowns, give them a guess, or use the default method.",
+}
+
+
+def _optimality(problem: InverseProblem, point: Point) -> tuple[Optimality, list[str]]:
+    labels: dict[int, list[Any]] = {kind: [] for kind in _NOT_A_MINIMUM}
+    messages: dict[int, str] = {}
+    for batch, state in zip(problem.batches, point.states):
+        kinds = _kinds(batch, state)
+        for kind, message in _NOT_A_MINIMUM.items() if (kinds < 1).any() else ():
+            trials = np.flatnonzero(kinds == kind)
+            if trials.size:
+                labels[kind] += batch.recording.labels[trials].tolist()
+                experiment = f" of experiment {batch.experiment + 1}" if len(problem.experiments) > 1 else ""
+                messages.setdefault(kind, message.format(batch.recording.named(trials) + experiment))
+    count = sum(map(len, problem.batches))
+    summary = Optimality(count, count - sum(map(len, labels.values())), *(tuple(labels[k]) for k in (-1, 0, _UNSOLVED)))
+    return summary, list(messages.values())
+
+
+def _errors(problem: InverseProblem, point: Point) -> tuple[dict[str, float], float]:
+    """The root mean square error by column, and overall as a fraction of the spread."""
+    sums: dict[str, Array] = {}
+    total = 0.0
+    for batch, state in zip(problem.batches, point.states):
+        residuals = batch.residuals(state)
+        squares = np.einsum("ij,ij->j", residuals, residuals)
+        total += squares.sum()
+        for name, *parts in zip(
+            batch.recording.columns, squares * batch.noise**2, np.count_nonzero(batch.weights, axis=0)
+        ):
+            sums[name] = sums.get(name, 0) + np.array(parts)
+    return {name: float(np.sqrt(square / count)) for name, (square, count) in sums.items()}, float(
+        np.sqrt(total / problem.signal)
+    )
+
+
+def _out_of_bounds(problem: InverseProblem, values: Array) -> list[str]:
+    negative = np.flatnonzero(values < problem.restrictions.lower - 1e-9 * np.abs(values).max())
+    shown = listed([f"{problem.unknowns.names[k]} = {values[k]:.4g}" for k in negative])
+    message = f"There is a negative weight: {shown}. No positive mix of these costs makes the recording optimal. Try other costs, or Bilevel()."
+    return [message] if negative.size else []
+
+
+def _second_opinion(problem: InverseProblem, point: Point, information: Information, error: float) -> list[str]:
+    """A method that does not look at the predictions is compared with one that does."""
+    model = information.model
+    promised = np.sum((model.gradient @ information.determined) ** 2)
+    if error < _NEGLIGIBLE or (problem.geometry and promised < 0.5 * model.loss):
+        return []
+    loss = problem.loss_at(point)
+    better = refine(problem, point, precision=1.0, iterations=30).loss
+    if loss <= _MUCH_WORSE**2 * better:
+        return []
+    return [
+        f"These values predict the data {np.sqrt(loss / max(better, 1e-18 * loss)):.3g} times worse than others nearby, "
+        "however small the residual that the method minimised. Use the default method, or use this fit as a start."
+    ]
+
+
+def _search(problem: InverseProblem, point: Point) -> CheaperMinima:
+    searched, found = 0, []
+    for whole, all_states in zip(problem.batches, point.states):
+        count = max(_SEARCHED[whole.direct.static] // len(problem.batches), 1)
+        trials = np.unique(np.linspace(0, len(whole) - 1, count).astype(int))
+        batch, state = whole.take(trials), all_states.take(trials)
+        cheapest = keep_cheaper(
+            batch,
+            state,
+            solve_cold(at_neutral(batch, batch.owner_scale, problem.unknowns.settings), state.parameters, refuse=False),
+        )
+        costs = zip(
+            batch.recording.labels.tolist(), costs_of(batch, state).tolist(), costs_of(batch, cheapest).tolist()
+        )
+        found += [(label, own, other) for label, own, other in costs if other < own < np.inf]
+        searched += len(trials)
+    return CheaperMinima(searched, tuple(found))
+
+
+def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float]) -> Uniqueness | None:
+    geometry = problem.geometry
+    if geometry is None:
+        return None
+    freedom = np.mean([np.trace(task.free) for task in geometry.tasks])
+    squares = sum((errors.get(name, 0.0) / spread) ** 2 for name, spread in zip(geometry.names, geometry.spreads))
+    # Errors of a failed fit say nothing of the noise.
+    return check_theorem(geometry, float(np.sqrt(squares / max(freedom, 1))) if point.solved else 0.0)
+
+
+def _notes(problem: InverseProblem, information: Information, uniqueness: Uniqueness | None, error: float) -> list[str]:
+    notes = []
+    if information.summary.free and not information.summary.rank:
+        notes.append(
+            "The loss is flat: small changes of the unknowns move no prediction, as for a linear cost at a vertex. "
+            "The values are one choice among a range that explains the data equally well."
+        )
+    if uniqueness and uniqueness.open_slopes:
+        notes.append(
+            f"The linear terms are open in {uniqueness.open_slopes} direction{'s' * (uniqueness.open_slopes > 1)}, "
+            "which these constraints cannot show. Add an experiment with other constraints to fix them."
+        )
+    if error > 0.5:
+        notes.append(f"The predictions miss by {error:.0%} of the data's spread, so the model explains little of it.")
+    return notes
+
+
+@np.errstate(all="ignore")
+def verify(estimate: Estimate) -> Verified:
+    problem = estimate.problem
+    point = _settled(estimate)
+    shown = _pinned(problem, point)
+    optimality, not_minima = _optimality(problem, shown)
+    errors, error = _errors(problem, shown)
+    information = information_at(problem, point)
+    uniqueness = _uniqueness(problem, shown, errors if shown is point else _errors(problem, point)[0])
+    problems = [*(uniqueness.problems if uniqueness else ()), *filter(None, [estimate.failure])]
+    problems += _out_of_bounds(problem, point.values) + not_minima
+    if not problems and not estimate.nearest:
+        problems += _second_opinion(problem, point, information, error)
+    summary = information.summary
+    if uniqueness and not uniqueness.ok:
+        sound = {name for block in uniqueness.identifiable for name in block}
+        unsound = {
+            n for form in problem.unknowns.free_forms if form.term.column not in sound for n in form.term.coefficients
+        }
+        summary = replace(
+            summary, undetermined=tuple(n for n in problem.unknowns.names if n in unsound or n in summary.undetermined)
+        )
+    notes = (*estimate.notes, *_notes(problem, information, uniqueness, error))
+    diagnostics = Diagnostics(
+        tuple(problems), notes, problem.loss_at(point), error, errors, optimality, summary, uniqueness, (),
+        partial(_search, problem, shown),
+    )  # fmt: skip
+    return Verified(problem, point, shown, information, diagnostics)

@@ -1,0 +1,1 @@
+"""Reproductions, comparisons and benchmarks. Each module with a main() is one command."""
