@@ -1,5 +1,12 @@
 """Declare the problem that an agent is believed to solve, hand over recordings, and get back its cost."""
 
+from ioc_models import criteria, library, plots
+from ioc_models.analysis.comparison import compare, multistart
+from ioc_models.analysis.planning import check_uniqueness, plan
+from ioc_models.analysis.projected import conditions, rank_bases
+from ioc_models.analysis.resampling import bootstrap
+from ioc_models.analysis.singularity import singularity_map
+from ioc_models.analysis.validation import compare_pooling, cross_validate, select
 from ioc_models.data.files import read
 from ioc_models.data.segments import cut_movement, split_cycles
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
@@ -15,6 +22,61 @@ from ioc_models.methods.kkt_residual import KKTResidual
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
 from ioc_models.methods.trial import Trial
+from ioc_models.pyomo_bridge import from_pyomo, to_pyomo
 from ioc_models.results.fit import Fit
+from ioc_models.results.storage import load
 from ioc_models.solving import solve
 from ioc_solvers import CasadiSolver, Cyipopt, Ipopt, PyomoSolver, SolverError
+
+__all__ = [
+    "ANIO",
+    "NOP",
+    "BSpline",
+    "BSplinePath",
+    "Bilevel",
+    "CasadiSolver",
+    "Cyipopt",
+    "DataError",
+    "Exponential",
+    "Fit",
+    "FitError",
+    "Functions",
+    "Huber",
+    "Ipopt",
+    "KKTResidual",
+    "Model",
+    "ModelError",
+    "OneLevel",
+    "Polynomial",
+    "PolynomialPath",
+    "Projection",
+    "PyomoSolver",
+    "Shooting",
+    "SolverError",
+    "Static",
+    "Trajectory",
+    "Trial",
+    "TrustWarning",
+    "bootstrap",
+    "check_uniqueness",
+    "compare",
+    "compare_pooling",
+    "conditions",
+    "criteria",
+    "cross_validate",
+    "cut_movement",
+    "fit",
+    "from_pyomo",
+    "library",
+    "load",
+    "multistart",
+    "plan",
+    "plots",
+    "rank_bases",
+    "read",
+    "select",
+    "singularity_map",
+    "solve",
+    "split_cycles",
+    "to_pyomo",
+]

@@ -27,6 +27,8 @@ Experiments: TypeAlias = Sequence[tuple[Model, Data]]
 Start: TypeAlias = "Fit | Mapping[str, float] | pd.Series[float] | None"
 LossFunction: TypeAlias = Callable[[ca.SX], ca.SX] | None
 
+LAST_ITERATE = " The last iterate is in this error's .fit."
+
 
 def experiments_of(model: Model | Experiments, data: Data | None) -> list[tuple[Model, pd.DataFrame]]:
     if isinstance(model, Model) and data is not None:
@@ -88,14 +90,17 @@ def prepare(
 
 
 def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
-    name = "the default method" if method is None else type(method).__name__
+    method = method or Default()
     verified = verify(estimate)
     job.note("verification", "passed" if not verified.diagnostics.problems else "failed", verified.diagnostics.loss)
     result = Fit(
-        replace(verified, diagnostics=replace(verified.diagnostics, steps=tuple(job.steps))), method, name, job.rules
+        replace(verified, diagnostics=replace(verified.diagnostics, steps=tuple(job.steps))),
+        method,
+        type(method).__name__,
+        job.rules,
     )
     if check and not result.ok:
-        raise FitError(" ".join(result.diagnostics.problems) + " The last iterate is in this error's .fit.", result)
+        raise FitError(" ".join(result.diagnostics.problems) + LAST_ITERATE, result)
     return result
 
 

@@ -56,3 +56,17 @@ def model(basis, matrix=MAIN):
     m.match(x[0] + 2 * x[1] + m.given("factor") * x[2] if matrix is None else ca.DM(matrix) @ x)
     m.minimize(m.additive(x, basis))
     return m
+
+
+def box_of(points):
+    return points[NAMES].agg(["min", "max"]).T
+
+
+def with_linear_terms(fit, extra):
+    """The paper's second stage: add the Cᵀq that makes the extra points most nearly stationary."""
+    free = linalg.null_space(EXTRA)
+    slopes = np.array([fit.terms[name](extra[name], 1).mean() for name in NAMES])
+    shifts = -MAIN.T @ np.linalg.lstsq(free.T @ MAIN.T, free.T @ slopes)[0]
+    return {
+        name: lambda x, name=name, shift=shift: fit.terms[name](x) + shift * x for name, shift in zip(NAMES, shifts)
+    }

@@ -62,6 +62,8 @@ def per_name(value: Any, count: int, default: float, where: str) -> list[Any]:
         return [default] * count
     if isinstance(value, int | float):
         entries: list[Any] = [float(value)]
+    elif isinstance(value, list | tuple) and all(part is None or isinstance(part, int | float) for part in value):
+        entries = [default if part is None else float(part) for part in value]
     else:
         parts = [default if part is None else part for part in value] if isinstance(value, list | tuple) else value
         entries = [float(e) if e.is_constant() else e for e in ca.vertsplit(as_column(parts, where))]

@@ -76,10 +76,10 @@ class Model:
         self._angles += labels if angle else []
         return column
 
-    def subject_to(self, relation: Any) -> None:
+    def subject_to(self, relation: Any, name: str | None = None) -> None:
         """Add constraints with ==, <= or >=. One that holds unknowns alone restricts the fit, not the agent."""
         self._relations += 1
-        self._constrain(relation, f"constraint {self._relations}")
+        self._constrain(relation, f"constraint {name or self._relations}")
 
     def match(self, expression: Any, *, estimate: bool = False) -> None:
         """Constrain an expression to its value in each trial's own data.
@@ -248,14 +248,14 @@ class Model:
 
     def _constrain(self, relation: Any, label: str) -> None:
         where = f"The {label}"
-        for left, right, inequality in list(sides(relation, where)):
-            expression = self._checked(left - right, where)
+        entries = list(sides(relation, where))
+        differences = self._checked(stack(entry[0] for entry in entries) - stack(entry[1] for entry in entries), where)
+        for expression, (_, _, inequality) in zip(ca.vertsplit(differences), entries):
             kinds = {symbol.kind for symbol in self._symbols_in(expression)}
             if kinds != {"unknown"} and not kinds.intersection(DECIDED):
                 raise ModelError(f"{where} holds nothing that the agent decides: {str(expression)[:80]}. Remove it.")
-            (self._restrictions if kinds == {"unknown"} else self._constraints).append(
-                Constraint(label, expression, inequality)
-            )
+            among = self._restrictions if kinds == {"unknown"} else self._constraints
+            among.append(Constraint(label, expression, inequality))
 
     def _symbols_in(self, expression: ca.SX) -> list[Symbol]:
         return [self._symbols[node.element_hash()] for node in ca.symvar(expression)]

@@ -5,7 +5,7 @@ arithmetic steps, so that reading one runs nothing.
 """
 
 import json
-from dataclasses import asdict, fields, replace
+from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 

@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from ioc_models.inverse.descent import Quadratic, descend
-from ioc_models.inverse.unknown_limits import tightest_limits
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.restrictions import Restrictions
 from ioc_models.inverse.stationarity import KktResidual
+from ioc_models.inverse.unknown_limits import tightest_limits
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 from ioc_solvers.quadratic import null_space

@@ -74,6 +74,45 @@ class Descent(Generic[Here]):
     converged: bool
 
 
+class _Secant:
+    """Learns the curvature that Gauss-Newton leaves out, which matters where residuals are large.
+
+    The update is that of Dennis, Gay and Welsch. The corrected model is used while it predicts the loss better.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._missing = np.zeros((size, size))
+        self._last: tuple[Array, Quadratic] | None = None
+
+    def corrected(self, values: Array, model: Quadratic) -> Quadratic:
+        last, self._last = self._last, (values, model)
+        if last is None or model.loss < 0.5 * last[1].loss:
+            return model
+        step, change = values - last[0], model.gradient - last[1].gradient
+        unexplained, known = change - (model.gram + last[1].gram) @ step / 2, self._missing @ step
+        error = last[1].loss - model.loss - last[1].decrease(step)
+        useful = abs(error + step @ known) <= abs(error) and abs(error) > 0.03 * (last[1].loss - model.loss)
+        if change @ step > 0:
+            shrink = min(1.0, abs(step @ unexplained) / (abs(step @ known) + 1e-300))
+            gap, along = unexplained - shrink * known, change / (change @ step)
+            update = np.outer(gap - (gap @ step) / 2 * along, along)
+            self._missing = shrink * self._missing + update + update.T
+        if not useful or not np.isfinite(self._missing).all():
+            return model
+        # Within a factor of the Gauss-Newton matrix, so that it stays definite and keeps its null space.
+        scale = positive_or(np.sqrt(np.diag(model.gram)))
+        curvatures, directions = np.linalg.eigh(model.gram / np.outer(scale, scale))
+        kept = curvatures > 1e-10
+        roots = np.sqrt(curvatures[kept])
+        whitening, restoring = (
+            directions[:, kept] / roots / scale[:, None],
+            directions[:, kept] * roots * scale[:, None],
+        )
+        ratios, axes = np.linalg.eigh(whitening.T @ self._missing @ whitening)
+        axes = restoring @ axes
+        return replace(model, gram=model.gram + (axes * np.clip(ratios, -0.9, 100)) @ axes.T)
+
+
 class Stepper:
     """The constrained minimisers of a local model, for any damping."""
 
@@ -129,7 +168,7 @@ def descend(
 
     It also stops on arriving at a `known` minimum, and returns that.
     """
-    damping = _LEAST_DAMPING
+    damping, secant = _LEAST_DAMPING, _Secant(len(values))
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     for iteration in range(iterations):
         model = objective.quadratic(here)
@@ -140,6 +179,7 @@ def descend(
             gap = known.values - values
             if gap @ model.gram @ gap < 2 * (loss - known.loss):
                 return replace(known, iterations=iteration)
+        model = secant.corrected(values, model)
         enough = relative * abs(loss) + absolute
         stepper = Stepper(model, values, restrictions, groups)
         for rejections in range(14):

@@ -7,7 +7,7 @@ import numpy as np
 from ioc_models.inverse.descent import Descent, Quadratic, descend
 from ioc_models.inverse.forward import follow
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
-from ioc_models.inverse.sensitivity import Tangent, sensitivity, summed
+from ioc_models.inverse.sensitivity import Tangent, summed
 from ioc_solvers import Array
 from ioc_solvers.newton import TOLERANCE
 
@@ -36,7 +36,7 @@ class Distance:
 
     def quadratic(self, here: Point) -> Quadratic:
         problem = self.problem
-        model, self._tangents = summed(sensitivity(problem, b, s) for b, s in zip(problem.batches, here.states))
+        model, self._tangents = summed(problem, here)
         return model.penalised(problem.restrictions, here.values)
 
     def move(self, here: Point, values: Array, factors: Array, boldness: float) -> tuple[Point, float]:

@@ -1,16 +1,16 @@
 """How optimal trajectories, and with them the residuals, respond to the unknowns."""
 
 import itertools
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ioc_models.inverse.descent import Quadratic
 from ioc_models.inverse.forward import linearised
-from ioc_models.inverse.problem import Batch, InverseProblem, State
+from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.inverse.sampling import Sampler
 from ioc_solvers import Array, Iterates
+from ioc_solvers.arrays import positive_or
 
 
 @dataclass(frozen=True)
@@ -113,16 +113,26 @@ def sensitivity(problem: InverseProblem, batch: Batch, state: State) -> Sensitiv
         before = residuals @ residuals
         jacobian, residuals, own = _without_own(batch, trial, jacobian, residuals)
         gain = max(float(before - residuals @ residuals), 0.0)
-    reference = (
-        batch.spread_out(pushes[:, :shared], np.arange(len(batch)), size).sum(axis=0) * problem.signal / problem.cells
-    )
+    pushes = batch.spread_out(pushes[:, :shared], np.arange(len(batch)), size).sum(axis=0)
+    reference = pushes * problem.signal / problem.cells
     return Sensitivity(loss, gain, residuals, batch.spread_out(jacobian, trial, size), reference, Tangent(motion, own))
 
 
-def summed(parts: Iterable[Sensitivity]) -> tuple[Quadratic, list[Tangent]]:
+def reference_lengths(problem: InverseProblem, values: Array, squares: Array) -> Array:
+    """Where the push is rounding too, the unknown's own size tells: doubling it has to show in the predictions."""
+    size = positive_or(np.maximum(np.abs(values), np.abs(problem.guess)))
+    return np.asarray(
+        np.fmax(np.sqrt(squares), np.where(problem.unknowns.linear, 1e-4, 10.0) * np.sqrt(problem.signal) / size)
+    )
+
+
+def summed(problem: InverseProblem, point: Point) -> tuple[Quadratic, list[Tangent]]:
     """The Gauss-Newton model. Batches come one at a time, so that only one Jacobian is held."""
+    parts = (sensitivity(problem, batch, state) for batch, state in zip(problem.batches, point.states))
     terms = [
         (p.loss, p.jacobian.T @ p.jacobian, p.residuals @ p.jacobian, p.reference, p.gain, p.tangent) for p in parts
     ]
     loss, gram, gradient, reference, gain = (sum(term[k] for term in terms) for k in range(5))
-    return Quadratic(loss, gram, gradient, np.sqrt(reference), gain), [term[5] for term in terms]
+    return Quadratic(loss, gram, gradient, reference_lengths(problem, point.values, reference), gain), [
+        term[5] for term in terms
+    ]

@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from ioc_models.inverse.problem import InverseProblem, Point, State
+from ioc_models.inverse.restrictions import Restrictions
 from ioc_models.inverse.stationarity import Stationarity
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.optimality import Pieces
@@ -26,7 +27,7 @@ class Formulation(Protocol):
 class Posed:
     """A formulation on a problem, from a start. With `warm`, the start is solved and its duals are passed on.
 
-    With `weight_scale`, the caller fixes the common factor of the weights.
+    With `weight_scale`, the caller fixes the common factor of the weights. `restrictions` replace the problem's.
     """
 
     @np.errstate(all="ignore")
@@ -38,6 +39,7 @@ class Posed:
         *,
         warm: bool = False,
         weight_scale: Array | None = None,
+        restrictions: Restrictions | None = None,
     ) -> None:
         self.problem, self._warm = problem, warm
         systems = [
@@ -51,16 +53,16 @@ class Posed:
             )
             scaled = np.abs(effects[:, : batch.index.shape[1]] * system.equation_factor[:, None]).max(axis=2)
             pushes = np.fmax(pushes, largest(batch.spread_out(scaled, np.arange(len(batch)), len(pushes)).T))
-        # An unknown near zero is scaled by the change that would show in the optimality conditions.
+        # A linear unknown near zero is scaled by the change that would show in the optimality conditions.
+        size = positive_or(np.maximum(np.abs(start.values), np.abs(problem.guess)))
+        restrictions = restrictions or problem.restrictions
+        showing = np.where(problem.unknowns.linear & (pushes * size > 1e-13), 0.1 / pushes, 0.1 * size)
         scale = positive_or(
-            np.maximum(
-                np.abs(start.values),
-                np.minimum(positive_or(0.1 / pushes, 0.0), problem.restrictions.upper - problem.restrictions.lower),
-            )
+            np.maximum(np.abs(start.values), np.minimum(showing, restrictions.upper - restrictions.lower))
         )
         if weight_scale is not None:
             scale[problem.unknowns.scale_groups[0].positions] = weight_scale
-        self.program = Program(problem.unknowns.names, start.values, scale, problem.restrictions)
+        self.program = Program(problem.unknowns.names, start.values, scale, restrictions)
         if weight_scale is None:
             self.program.fix_free_scales(problem, start.values, scale)
         self._parts = []

@@ -16,7 +16,8 @@ from ioc_models.declaration.trajectory import model_of
 from ioc_models.direct.paths import Legendre, PathLayout
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
 from ioc_models.inverse.free_form import ShapeRules
-from ioc_models.results.prediction import Predictor, Solved, refusal, visible_columns, written
+from ioc_models.inverse.unknowns import Experiment
+from ioc_models.results.prediction import Predictor, refusal, visible_columns, written
 from ioc_models.results.profiles import Profile, profile_of
 from ioc_models.results.terms import Terms
 from ioc_models.results.uncertainty import Uncertainty, uncertainty_of
@@ -132,7 +133,7 @@ class Fit:
         """
         predictor = self._predictor(data, model)
         solved = predictor.solve(self._verified.point.values)
-        recorded, names = self._columns_for(solved, unobserved)
+        recorded, names = self._columns_for(solved.experiment, unobserved)
         table = solved.columns(names)
         if check:
             try:
@@ -151,12 +152,12 @@ class Fit:
                 warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=2)
         return frame
 
-    def _columns_for(self, solved: Solved, unobserved: bool) -> tuple[set[str], list[str]]:
-        declaration = solved.experiment.direct.declaration
+    def _columns_for(self, experiment: Experiment, unobserved: bool) -> tuple[set[str], list[str]]:
+        declaration = experiment.direct.declaration
         recorded = {name for batch in self._verified.problem.batches for name in batch.recording.columns}
         wanted = {
             *recorded,
-            *find_columns(solved.experiment.frame.columns, declaration.names),
+            *find_columns(experiment.frame.columns, declaration.names),
             *(visible_columns(declaration) if unobserved else ()),
         }
         return recorded, [name for name in declaration.columns if name in wanted] or visible_columns(declaration)
@@ -259,6 +260,12 @@ class Fit:
         return as_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ioc_models.results.storage import from_bytes, to_bytes
+        from ioc_models.results.storage import unpickled
 
-        return from_bytes, (to_bytes(self), self._method)
+        return unpickled, (self._bytes, self._method)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        from ioc_models.results.storage import to_bytes
+
+        return to_bytes(self)

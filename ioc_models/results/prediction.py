@@ -68,7 +68,7 @@ def _by_column(batches: Sequence[Batch], attribute: str) -> dict[str, float]:
     return {name: float(value) for b in batches for name, value in zip(b.recording.columns, getattr(b, attribute))}
 
 
-def _approached(batch: Batch, source: State, target: State) -> State:
+def _approached(batch: Batch, source: State, target: State, thorough: bool) -> State:
     """From a neighbour's solution. Where one leap fails, the conditions change in steps."""
     state = follow(batch, target, iterations=25)
     pending = np.flatnonzero(~state.solved)
@@ -79,8 +79,8 @@ def _approached(batch: Batch, source: State, target: State) -> State:
     for fraction in np.linspace(0, 1, 9)[1:-1]:
         step = follow(part, replace(walked, parameters=first + fraction * (goal - first)), 1e-3, iterations=15)
         walked = walked.with_trials(np.flatnonzero(step.solved), step.take(step.solved))
-    reached = solve_batch(part, replace(walked, parameters=goal))
-    lost = np.flatnonzero(~reached.solved)
+    reached = solve_batch(part, replace(walked, parameters=goal), thorough=thorough)
+    lost = np.flatnonzero(~reached.solved & thorough)
     if lost.size:
         reached = reached.with_trials(lost, solve_cold(part.take(lost), goal[lost]))
     return state.with_trials(pending, reached)
@@ -107,11 +107,11 @@ class Predictor:
             raise DataError("The model estimates values per trial, so a prediction needs the trials' recorded columns.")
 
     @np.errstate(all="ignore")
-    def solve(self, values: Array) -> Solved:
+    def solve(self, values: Array, *, thorough: bool = True) -> Solved:
         states = []
         for batch in self._batches:
             if self._neighbours:
-                state = _approached(batch, *self._neighbours.start(batch, values))
+                state = _approached(batch, *self._neighbours.start(batch, values), thorough)
             else:
                 state = solve_cold(batch, batch.with_values(values))
             if batch.estimated and state.solved.all():

@@ -100,7 +100,10 @@ def summary_of(fit: Fit) -> Summary:
     steps = [name if names.count(name) == 1 else f"{name} ({names.count(name)} times)" for name in dict.fromkeys(names)]
     solvers = dict.fromkeys(step.solver for step in diagnostics.steps if step.solver)
     lines.append(("Steps", listed(steps, 8) + "".join(f"; {solver}" for solver in solvers)))
-    title = f"Fit by {fit.method_name} to {optimality.trials} {unit}{'s' * (optimality.trials > 1)}: {'ok' if fit.ok else 'NOT ok'}"
+    method = "the default method" if fit.method_name == "Default" else fit.method_name
+    title = (
+        f"Fit by {method} to {optimality.trials} {unit}{'s' * (optimality.trials > 1)}: {'ok' if fit.ok else 'NOT ok'}"
+    )
     return Summary(title, diagnostics.problems, _table(fit), lines)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ioc_models.inverse.descent import Quadratic
 from ioc_models.inverse.geometry import connected
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.sensitivity import sensitivity
+from ioc_models.inverse.sensitivity import reference_lengths, sensitivity
 from ioc_models.inverse.stationarity import triangular
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
@@ -54,7 +54,9 @@ def information_at(problem: InverseProblem, point: Point) -> Information:
         loss, gain, reference = loss + part.loss, gain + part.gain, reference + part.reference
     triangle = np.nan_to_num(triangles[0] if len(triangles) == 1 else triangular(np.vstack(triangles)))
     factor = triangle[:, :-1]
-    model = Quadratic(loss, factor.T @ factor, triangle[:, -1] @ factor, np.nan_to_num(np.sqrt(reference)), gain)
+    model = Quadratic(
+        loss, factor.T @ factor, triangle[:, -1] @ factor, reference_lengths(problem, point.values, reference), gain
+    )
     scale, dead = model.column_scales(unknowns.scale_groups)
     normals = problem.restrictions.equalities(point.values) / scale
     allowed = null_space(normals / positive_or(np.linalg.norm(normals, axis=1))[:, None])[0]

@@ -143,7 +143,7 @@ def _second_opinion(problem: InverseProblem, point: Point, information: Informat
     ]
 
 
-def _search(problem: InverseProblem, point: Point) -> CheaperMinima:
+def search_cheaper(problem: InverseProblem, point: Point) -> CheaperMinima:
     searched, found = 0, []
     for whole, all_states in zip(problem.batches, point.states):
         count = max(_SEARCHED[whole.direct.static] // len(problem.batches), 1)
@@ -214,6 +214,6 @@ def verify(estimate: Estimate) -> Verified:
     notes = (*estimate.notes, *_notes(problem, information, uniqueness, error))
     diagnostics = Diagnostics(
         tuple(problems), notes, problem.loss_at(point), error, errors, optimality, summary, uniqueness, (),
-        partial(_search, problem, shown),
+        partial(search_cheaper, problem, shown),
     )  # fmt: skip
     return Verified(problem, point, shown, information, diagnostics)

@@ -6,13 +6,8 @@ from typing import Any
 
 import casadi as ca
 
-UNARY = (
-    "neg exp log sqrt sq twice sin cos tan asin acos atan not floor ceil fabs sign erf erfinv inv "
-    "sinh cosh tanh asinh acosh atanh log1p expm1"
-).split()  # fmt: skip  # noqa: SIM905
-BINARY = (
-    "add sub mul div pow constpow lt le eq ne and or fmod remainder copysign if_else_zero fmin fmax atan2 hypot"
-).split()  # fmt: skip  # noqa: SIM905
+UNARY = ["neg", "exp", "log", "sqrt", "sq", "twice", "sin", "cos", "tan", "asin", "acos", "atan", "not", "floor", "ceil", "fabs", "sign", "erf", "erfinv", "inv", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "log1p", "expm1"]  # fmt: skip
+BINARY = ["add", "sub", "mul", "div", "pow", "constpow", "lt", "le", "eq", "ne", "and", "or", "fmod", "remainder", "copysign", "if_else_zero", "fmin", "fmax", "atan2", "hypot"]  # fmt: skip
 _CODES: dict[str, int] = {name: getattr(ca, f"OP_{name.upper()}") for name in UNARY + BINARY}
 _NAMES = {code: name for name, code in _CODES.items()}
 

@@ -1,0 +1,176 @@
+"""Many fits of one model, crossed over methods, solvers, starts, data sets and seeds."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ioc_models import fitting, limits
+from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
+from ioc_models.data.files import Data, as_frame
+from ioc_models.declaration.model import Model
+from ioc_models.declaration.text import to_text
+from ioc_models.declaration.trajectory import model_of
+from ioc_models.errors import FitError, ModelError
+from ioc_models.inverse.starts import scattered
+from ioc_models.methods.one_level import OneLevel
+from ioc_models.results.fit import Fit
+
+_AXES = ("data", "method", "solver", "start", "seed")
+_RESULTS = (
+    "verdict",
+    "loss",
+    "forward_error",
+    "truth_error",
+    "iterations",
+    "build_seconds",
+    "solve_seconds",
+    "ipopt",
+    "message",
+)
+
+
+def _named(choices: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+    if isinstance(choices, Mapping):
+        return dict(choices)
+    kinds = [
+        "default" if choice is None else choice if isinstance(choice, str) else type(choice).__name__
+        for choice in choices
+    ]
+    return {
+        kind if kinds.count(kind) == 1 else f"{kind} {k + 1}": choice
+        for k, (kind, choice) in enumerate(zip(kinds, choices))
+    }
+
+
+def _start(start: Any, model: Model, frame: pd.DataFrame, seed: int, noise: Any) -> Any:
+    if isinstance(start, str):
+        if start != "random":
+            raise ModelError(f'The only start with a name is "random", not {start!r}.')
+        job = fitting.prepare([(model, frame)], None, noise=noise)
+        values = next(scattered(job.problem, job.neutral.values, seed))
+        return dict(zip(job.problem.unknowns.names, job.problem.unknowns.to_original @ values))
+    if hasattr(start, "estimate") or hasattr(start, "formulate"):
+        return fitting.fit(model, frame, start, noise=noise, check=False)
+    return start(seed) if callable(start) else start
+
+
+def _run(
+    model: Model, data: Any, method: Any, solver: Any, start: Any, seed: int, truth: Any, options: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        frame = as_frame(data(seed) if callable(data) else data, model)
+        start = _start(start, model, frame, seed, options["noise"])
+        began = time.perf_counter()
+        # A copy has no derivatives yet, so that the order of the runs does not show in their times.
+        fit = fitting.fit(
+            model_of(replace(model.declaration())), frame, method, start=start, solver=solver, check=False, **options
+        )
+    except Exception as error:  # a failure is a row
+        return {"verdict": "error", "message": f"{type(error).__name__}: {error}"}
+    seconds, diagnostics = time.perf_counter() - began, fit.diagnostics
+    solving = [step for step in diagnostics.steps if step.solver] or [
+        step for step in diagnostics.steps if step.iterations
+    ]
+    solve_seconds = sum(step.solver_seconds or step.seconds for step in solving)
+    known = pd.Series(truth, dtype=float).reindex(fit.estimates.index).where(fit.estimates.notna()).dropna()
+    return {
+        "verdict": "ok" if fit.ok else "rejected",
+        "loss": diagnostics.loss,
+        "forward_error": diagnostics.relative_error,
+        "truth_error": float(np.linalg.norm(fit.estimates[known.index] - known) / np.linalg.norm(known))
+        if known.any()
+        else np.nan,
+        "iterations": sum(step.iterations for step in solving),
+        "build_seconds": seconds - solve_seconds - diagnostics.steps[-1].seconds,
+        "solve_seconds": solve_seconds,
+        "seconds": seconds,
+        "ipopt": "; ".join(dict.fromkeys(step.solver for step in solving if step.solver)),
+        "message": " ".join(diagnostics.problems),
+        **{f"value {name}": float(value) for name, value in fit.values.items()},
+    }
+
+
+def _identity(thing: Any) -> Any:
+    """What stays the same when a script is run again."""
+    if isinstance(thing, pd.DataFrame):
+        return list(thing.columns), pd.util.hash_pandas_object(thing).to_numpy().tobytes()
+    if isinstance(thing, Fit | pd.Series):
+        return (thing.values if isinstance(thing, Fit) else thing).to_dict()
+    return getattr(thing, "__qualname__", type(thing).__qualname__) if " at 0x" in repr(thing) else repr(thing)
+
+
+def compare(
+    model: Model,
+    data: Data | Callable[[int], Data] | Mapping[str, Data | Callable[[int], Data]],
+    methods: Mapping[str, Any] | Sequence[Any] = (None,),
+    *,
+    solvers: Mapping[str, Any] | Sequence[Any] = (None,),
+    starts: Mapping[str, Any] | Sequence[Any] = (None,),
+    seeds: Sequence[int] = (0,),
+    truth: Mapping[str, float] | None = None,
+    noise: Any = None,
+    loss: Any = None,
+    n_jobs: int | None = None,
+    checkpoint: Checkpoint = None,
+) -> pd.DataFrame:
+    """One row for each combination. A fit that fails, or raises, is a row too.
+
+    A data set or a start may be a function of the seed. A start may also be "random", or a method to run first.
+    """
+    axes = [
+        _named(data if isinstance(data, Mapping) else {"data": data}),
+        _named(methods),
+        _named(solvers),
+        _named(starts),
+    ]
+    limits.whole_number("The number of runs", math.prod(map(len, axes)) * len(seeds), 1, limits.RUNS)
+    axes.append({int(seed): int(seed) for seed in seeds})  # type: ignore[misc]
+    options = {"noise": noise, "loss": loss}
+    described = [{name: _identity(choice) for name, choice in axis.items()} for axis in [*axes, options]]
+    job = fingerprint("compare", to_text(model.declaration()), described, truth)
+    tasks = [(model, *choices, truth, options) for choices in itertools.product(*(axis.values() for axis in axes))]
+    results = pd.DataFrame(run_all(_run, tasks, "compare", n_jobs, checkpoint, job))
+    results = results.reindex(columns=list(dict.fromkeys([*_RESULTS, "seconds", *results.columns])))
+    return pd.concat([pd.DataFrame(itertools.product(*axes), columns=list(_AXES)), results], axis=1)
+
+
+@dataclass(frozen=True)
+class Multistart:
+    """The best fit that passed verification, and `compare`'s table of all of them."""
+
+    best: Fit
+    runs: pd.DataFrame
+
+
+def multistart(
+    model: Model, data: Data, method: Any = None, *, starts: int = 20, seed: int = 0, solver: Any = None,
+    noise: Any = None, loss: Any = None, n_jobs: int | None = None, checkpoint: Checkpoint = None,
+) -> Multistart:  # fmt: skip
+    """Run a local method, by default `OneLevel()`, from many random starts."""
+    method, frame = method or OneLevel(), as_frame(data, model)
+    seeds = range(seed, seed + limits.whole_number("starts", starts, 1, limits.RUNS))
+    runs = compare(
+        model,
+        frame,
+        [method],
+        solvers=[solver],
+        starts=["random"],
+        seeds=seeds,
+        noise=noise,
+        loss=loss,
+        n_jobs=n_jobs,
+        checkpoint=checkpoint,
+    )
+    passed = runs[runs["verdict"] == "ok"]
+    if passed.empty:
+        raise FitError(
+            f"None of the {starts} starts gave a fit that can be trusted. The first said: {runs['message'][0]}"
+        )
+    start = _start("random", model, frame, int(passed["seed"][passed["loss"].idxmin()]), noise)
+    return Multistart(fitting.fit(model, frame, method, start=start, noise=noise, solver=solver, loss=loss), runs)

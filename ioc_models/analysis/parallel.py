@@ -1,0 +1,76 @@
+"""Runs many independent tasks through joblib, with a progress bar, and keeps the finished ones."""
+
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ioc_models import limits
+from ioc_models.errors import DataError
+
+Checkpoint: TypeAlias = str | os.PathLike[str] | None
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _line(content: object) -> str:
+    return json.dumps(content) + "\n"
+
+
+def _resumed(path: Path, job: str) -> dict[int, Any]:
+    """The finished runs. A last line that was cut short is removed, so that the next one can follow."""
+    content, head = path.read_bytes() if path.exists() else b"", _line({"job": job}).encode()
+    if not content:
+        path.write_bytes(head)
+        return {}
+    if not content.startswith(head):
+        raise DataError(f"{path} is not a checkpoint of this job. Pass another path, or delete it to start again.")
+    whole = content[: content.rfind(b"\n") + 1]
+    try:
+        finished = {int(run): result for run, result in map(json.loads, whole.splitlines()[1:])}
+    except (ValueError, TypeError):
+        raise DataError(f"The checkpoint {path} is damaged. Delete it to start again.") from None
+    os.truncate(path, len(whole))
+    return finished
+
+
+def run_all(
+    work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], title: str, n_jobs: int | None,
+    checkpoint: Checkpoint = None, job: str | None = None,
+) -> list[Any]:  # fmt: skip
+    """`work(*task)` for each task, in order. With `job`, which identifies the tasks, results must be plain JSON."""
+    import joblib
+    from tqdm.auto import tqdm
+
+    limits.whole_number("The number of runs", len(tasks), 1, limits.RUNS)
+    finished = _resumed(Path(checkpoint), job) if checkpoint and job else {}
+    pending = [k for k in range(len(tasks)) if k not in finished]
+    results = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(work)(*tasks[k]) for k in pending)
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        with tqdm(
+            desc=title, total=len(tasks), initial=len(finished), delay=2, leave=False, disable=not watched
+        ) as bar:
+            for result, k in zip(results, pending):
+                finished[k] = result
+                if checkpoint:
+                    with Path(checkpoint).open("a", newline="") as file:
+                        file.write(_line([k, result]))
+                bar.update()
+    except KeyboardInterrupt:
+        if not (job and finished):
+            raise
+        if not checkpoint:
+            with tempfile.NamedTemporaryFile("w", prefix="ioc-", suffix=".jsonl", delete=False, newline="") as spare:
+                spare.writelines(map(_line, [{"job": job}, *finished.items()]))
+            checkpoint = spare.name
+        raise KeyboardInterrupt(
+            f"{len(finished)} of {len(tasks)} runs are kept. To resume, repeat the call with checkpoint={str(checkpoint)!r}"
+        ) from None
+    return [finished[k] for k in range(len(tasks))]

@@ -1,0 +1,233 @@
+"""Held-out error: of one fit, of rival models, and of pooled against per-group weights."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ioc_models import fitting, limits
+from ioc_models.analysis.parallel import run_all
+from ioc_models.analysis.resampling import method_of
+from ioc_models.data.files import Data
+from ioc_models.declaration.model import Model
+from ioc_models.declaration.trajectory import model_of
+from ioc_models.errors import DataError, FitError, ModelError
+from ioc_models.inverse.unknowns import Experiment
+from ioc_models.results.fit import Fit
+from ioc_models.results.groups import Groups, groups_by, independent_groups
+from ioc_models.results.prediction import Predictor, Solved, written
+from ioc_solvers import Array
+
+Score: TypeAlias = Callable[[pd.DataFrame, pd.DataFrame], float] | None
+_FITTED = "fitted"
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """`folds` has a row for each fold and cost. `estimates` has one for each fold, and `predictions` one per row."""
+
+    folds: pd.DataFrame
+    estimates: pd.DataFrame
+    predictions: list[pd.DataFrame]
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """By cost: root mean square errors over the folds, and the trials that could not be predicted."""
+        table = self.folds.drop(columns=["held out", "problem"]).droplevel("fold")
+        errors, trials = table.drop(columns=["trials", "failed"]), table["trials"]
+        powers = np.where(errors.columns == "score", 1, 2)
+        sums = (errors**powers).mul(trials, axis=0).groupby("cost", sort=False).sum(min_count=1)
+        means = sums / errors.notna().mul(trials, axis=0).groupby("cost", sort=False).sum()
+        failed = table["failed"].groupby("cost", sort=False).sum()
+        # An error over the trials that happened to work would flatter a cost.
+        return (means ** (1 / powers)).where(failed == 0, axis=0).assign(failed=failed)
+
+    def __str__(self) -> str:
+        return self.summary.to_string(float_format="{:.4g}".format)
+
+
+def _rows(experiment: Experiment, trials: Array) -> pd.DataFrame:
+    return experiment.frame.iloc[np.sort(experiment.recording.rows[trials[experiment.recording.trial]])]
+
+
+def _simple_costs(fit: Fit) -> dict[str, Array]:
+    """The fit's values with equal weights, and with each weight alone."""
+    problem, values = fit._verified.problem, fit._verified.point.values
+    simplexes = problem.restrictions.matrix[problem.restrictions.kinds == "simplex"]
+    names = np.array([symbol.name for symbol in problem.unknowns.symbols])
+    costs = (
+        {
+            "equal weights": values * ~simplexes.any(axis=0)
+            + (simplexes / simplexes.sum(axis=1, keepdims=True)).sum(axis=0)
+        }
+        if len(simplexes)
+        else {}
+    )
+    for name in dict.fromkeys(names[simplexes.any(axis=0)]):
+        costs[f"only {name}"] = np.where(simplexes[simplexes @ (names == name) > 0].any(axis=0), names == name, values)
+    return costs
+
+
+def _errors(
+    parts: list[Solved], spreads: Mapping[str, float], predictions: list[pd.DataFrame], score: Score
+) -> dict[str, float]:
+    squares, counts = dict.fromkeys(spreads, 0.0), dict.fromkeys(spreads, 0)
+    pairs = [pair for solved in parts for pair in zip(solved.batches, solved.states)]
+    failed = sum(int((~state.solved).sum()) for _, state in pairs)
+    if failed:
+        return {"failed": failed}
+    for batch, state in pairs:
+        for name, errors, seen in zip(
+            batch.recording.columns, (batch.residuals(state) * batch.noise).T, batch.weights.T > 0
+        ):
+            squares[name], counts[name] = squares[name] + errors @ errors, counts[name] + seen.sum()
+    row = {f"error {name}": np.sqrt(squares[name] / counts[name]) for name in spreads if counts[name]}
+    row["relative error"] = np.sqrt(sum(squares[name] / spreads[name] ** 2 for name in spreads) / sum(counts.values()))
+    if score:
+        row["score"] = score(pd.concat(solved.experiment.frame for solved in parts), pd.concat(predictions))
+    return row | {"failed": 0}
+
+
+def _fold(
+    fit: Fit, held: list[Array], baselines: bool, score: Score
+) -> tuple[dict[str, dict[str, Any]], Any, dict[int, pd.DataFrame]]:
+    problem = fit._verified.problem
+    models = [model_of(experiment.direct.declaration) for experiment in problem.experiments]
+    kept = [k for k, flags in enumerate(held) if not flags.all()]
+    columns = {name: (n, s) for b in problem.batches for name, n, s in zip(b.recording.columns, b.noise, b.spread)}
+    trials = sum(int(flags.sum()) for flags in held)
+    try:
+        trained = fitting.fit(
+            [(models[k], _rows(problem.experiments[k], ~held[k])) for k in kept], method=method_of(fit),  # type: ignore[arg-type]
+            noise={name: noise for name, (noise, _) in columns.items()}, loss=problem.loss,
+        )  # fmt: skip
+    except FitError as error:
+        return {_FITTED: {"trials": trials, "failed": trials, "problem": str(error)}}, fit.estimates * np.nan, {}
+    predictors = {
+        k: Predictor(trained._verified, e.direct.declaration, _rows(e, held[k]), kept.index(k) if k in kept else None)
+        for k, e in enumerate(problem.experiments) if held[k].any()
+    }  # fmt: skip
+    rows, predictions = {}, {}
+    for cost, values in (
+        {_FITTED: trained._verified.point.values} | (_simple_costs(trained) if baselines else {})
+    ).items():
+        parts = [predictor.solve(values, thorough=cost == _FITTED) for predictor in predictors.values()]
+        names = [trained._columns_for(solved.experiment, unobserved=False)[1] for solved in parts]
+        frames = [written(solved.experiment, each, solved.columns(each)) for solved, each in zip(parts, names)]
+        errors = _errors(parts, {name: spread for name, (_, spread) in columns.items()}, frames, score)
+        rows[cost] = {
+            **errors,
+            "trials": trials,
+            "problem": "no minimum was found for some trial" if errors["failed"] else "",
+        }
+        predictions = predictions or dict(zip(predictors, frames))
+    return rows, trained.estimates, predictions
+
+
+def _assigned(groups: Groups, strata: Groups | None, folds: int | None, seed: int) -> Array:
+    """Each group's fold. Every stratum is spread over the folds, so that its own unknowns can always be fitted."""
+    count = len(groups.labels)
+    if count < 2:
+        raise DataError(
+            f"Cross-validation needs several groups, and there is one {groups.unit}. Choose others with by=."
+        )
+    folds = limits.whole_number("folds", (count if count <= 12 else 5) if folds is None else folds, 2, count)
+    stratum = np.zeros(count, int)
+    for codes, own in zip(groups.codes, strata.codes) if strata else ():
+        stratum[codes] = own
+    if strata and np.bincount(stratum).min() < 2:
+        raise DataError(
+            f"The weights differ by {strata.unit}, so each needs several {groups.unit}s. Hold out trials instead."
+        )
+    order = np.arange(count) if folds == count else np.lexsort((np.random.default_rng(seed).random(count), stratum))
+    return np.argsort(order) % folds
+
+
+def cross_validate(
+    fit: Fit, by: str | None = None, *, folds: int | None = None, baselines: bool = True, score: Score = None,
+    within: str | None = None, seed: int = 0, n_jobs: int | None = None,
+) -> CrossValidation:  # fmt: skip
+    """Repeat a fit without each group in turn, and predict that group. More than 12 groups go into 5 folds.
+
+    `baselines` adds equal weights and each cost alone. `score(observed, predicted)` adds a measure of your own.
+    `within` names a label column whose every value must stay in the training data.
+    """
+    method_of(fit)
+    problem = fit._verified.problem
+    groups = independent_groups(problem, fit._verified.point, by)
+    within = within or next((symbol.per for symbol in problem.unknowns.symbols if symbol.per), None)
+    fold_of = _assigned(groups, groups_by(problem.experiments, within) if within else None, folds, seed)
+    held = [[fold_of[codes] == fold for codes in groups.codes] for fold in range(fold_of.max() + 1)]
+    results = run_all(_fold, [(fit, each, baselines, score) for each in held], "cross-validation", n_jobs)
+    rows = {}
+    for fold, (costs, _, _) in enumerate(results):
+        labels = [groups.labels[k] for k in np.flatnonzero(fold_of == fold)]
+        rows |= {
+            (fold, cost): {"held out": labels[0] if len(labels) == 1 else f"{len(labels)} {groups.unit}s", **row}
+            for cost, row in costs.items()
+        }
+    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(list(rows), names=["fold", "cost"]))
+    predictions = []
+    for k, experiment in enumerate(problem.experiments):
+        done = [(flags[k], result[2][k]) for flags, result in zip(held, results) if k in result[2]]
+        positions = [np.sort(experiment.recording.rows[flags[experiment.recording.trial]]) for flags, _ in done]
+        stacked = pd.concat(
+            [frame.set_axis(place) for (_, frame), place in zip(done, positions)]
+            or [experiment.frame.iloc[:0].reset_index(drop=True)]
+        )
+        predictions.append(stacked.reindex(range(len(experiment.frame))).set_axis(experiment.frame.index))
+    return CrossValidation(
+        table, pd.DataFrame([result[1] for result in results]).reset_index(drop=True).rename_axis("fold"), predictions
+    )
+
+
+def _ranked(fits: Mapping[Any, Fit], by: str | None, options: Mapping[str, Any]) -> pd.DataFrame:
+    rows = {}
+    for name, fit in fits.items():
+        row: dict[str, Any] = {"unknowns": len(fit.values), "training error": fit.diagnostics.relative_error}
+        if fit.ok:
+            result = cross_validate(fit, by, baselines=False, **options)
+            row |= result.summary.loc[_FITTED].to_dict() | {
+                "standard error": result.folds.get("relative error", pd.Series([np.nan])).sem()
+            }
+        rows[name] = {"relative error": np.nan, **row, "problem": " ".join(fit.diagnostics.problems)}
+    return pd.DataFrame(rows.values(), list(rows)).sort_values("relative error", kind="stable")
+
+
+def select(
+    models: Mapping[Any, Model],
+    data: Data,
+    by: str | None = None,
+    *,
+    method: Any = None,
+    noise: Any = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Rank models, such as sets of costs or degrees of a basis, by held-out error. Options are `cross_validate`'s."""
+    return _ranked(
+        {name: fitting.fit(model, data, method, noise=noise, check=False) for name, model in models.items()},
+        by,
+        options,
+    )
+
+
+def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -> pd.DataFrame:
+    """Held-out error of one set of weights for all, against one for each value of the label column `per`."""
+    problem = fit._verified.problem
+    if problem.unknowns.free_forms or not problem.unknowns.linear.any():
+        raise ModelError("compare_pooling needs a cost with weights, as from m.weighted.")
+    fits = {}
+    for title, column in (("pooled", None), (f"per {per}", per)):
+        pairs = []
+        for experiment in problem.experiments:
+            direct, declaration = experiment.direct, experiment.direct.declaration
+            weights = {symbol for symbol, linear in zip(direct.unknowns, direct.roles.linear) if linear}
+            symbols = tuple(
+                replace(symbol, per=column) if symbol in weights else symbol for symbol in declaration.symbols
+            )
+            pairs.append((model_of(replace(declaration, symbols=symbols)), experiment.frame))
+        noise = {name: value for batch in problem.batches for name, value in zip(batch.recording.columns, batch.noise)}
+        fits[title] = fitting.fit(pairs, method=method_of(fit), noise=noise, loss=problem.loss, check=False)  # type: ignore[arg-type]
+    return _ranked(fits, by, {**options, "within": per})

@@ -1,0 +1,99 @@
+"""Pyomo models in and out. Pyomo is imported on first use."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ioc_models import fitting
+from ioc_models.data.files import Data
+from ioc_models.declaration.model import Model, Static
+from ioc_models.errors import ModelError
+from ioc_models.inverse.binding import Noise
+from ioc_models.inverse.identification import singular_weights
+from ioc_models.methods.additive import ANIO, NOP, with_estimated_sides
+from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
+from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.one_level import OneLevel
+from ioc_models.methods.program import RELAXATIONS
+from ioc_models.methods.projection import Projection, normalised
+from ioc_models.methods.single_level import Formulation, Posed
+from ioc_models.results.fit import Fit
+
+
+def from_pyomo(model: Any, unknown: Iterable[Any] = (), given: Iterable[Any] = ()) -> Static:
+    """A Pyomo model as a static problem, one solve per row. The model itself is left unchanged.
+
+    `unknown` and `given` list mutable Params or fixed Vars. Columns carry Pyomo's names, such as `power[1]`.
+    """
+    from ioc_models.declaration.pyomo_import import import_model
+
+    return import_model(model, unknown, given)
+
+
+def _posed(job: Job, method: object) -> Posed:
+    problem, start = job.problem, job.start or job.closed_form
+    if isinstance(method, Projection) and method.form == "null vector":
+        return method.posed(
+            problem, job.start or job.at_recordings(singular_weights(problem, start.values, scaled=True)[0])
+        )
+    if isinstance(method, NOP):
+        return Posed(OneLevel(), with_estimated_sides(problem) if method.estimate_sides else problem, start)
+    if isinstance(method, ANIO | KKTResidual):
+        refuse_loss(job, type(method).__name__)
+        # Stationarity says nothing of the unknowns that feasibility has settled.
+        held = problem.restrictions.holding(
+            ~problem.unknowns.in_cost | problem.unknowns.in_equalities, job.closed_form.values
+        )
+        return Posed(KKTResidual(), problem, job.closed_form, restrictions=held)
+    if not isinstance(method, Formulation) or isinstance(method, type):
+        raise ModelError(
+            f"{method!r} cannot be exported: only a single-level formulation is one algebraic model, and a nested "
+            "bilevel problem is not. Export OneLevel(), NOP(), Projection(), KKTResidual() or your own formulation."
+        )
+    return Posed(method, problem, start)
+
+
+class PyomoExport:
+    """`model` is the inverse problem as a ConcreteModel. Change it, solve it with any solver, then call `read`."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, job: Job, method: object) -> None:
+        from ioc_solvers.backends.pyomo_model import to_pyomo
+
+        self._job, self._method, self._posed = job, method, _posed(job, method)
+        built = self._posed.build()
+        self._nlp = built.tightened(RELAXATIONS[-1])
+        self._written = to_pyomo(self._nlp, built.start.x)
+        self.model = self._written.model
+
+    @np.errstate(all="ignore")
+    def read(self, *, check: bool = True) -> Fit:
+        """The model's present values as a verified fit."""
+        x, nlp, method = self._written.values(), self._nlp, self._method
+        rows = nlp.assembly.values(x[None], np.zeros((1, 0)))[1][0]
+        kept = np.array([row is not None and row.active for row in self._written.rows], bool)
+        violation = (np.maximum(nlp.row_lower - rows, rows - nlp.row_upper) / nlp.row_scale)[kept].max(initial=0)
+        failure = (
+            None
+            if violation <= 1e-5
+            else f"The Pyomo model's values violate its constraints by {violation:.2g}. Solve it first."
+        )
+        problem, point = self._posed.problem, self._posed.read(x)
+        if isinstance(method, Projection):
+            problem, point = self._job.problem, normalised(self._job.problem, point)
+        nearest = isinstance(method, OneLevel | NOP | Projection)
+        note = "Constraints added in Pyomo do not count in what is called determined, nor in the intervals."
+        job = replace(self._job, steps=list(self._job.steps))
+        job.note("solved in Pyomo", "read")
+        return fitting.finish(job, Estimate(problem, point, nearest, nearest, failure, (note,)), method, check)
+
+
+def to_pyomo(
+    model: Model | fitting.Experiments, data: Data | None = None, method: object = None, *,
+    start: fitting.Start = None, noise: Noise = None, loss: fitting.LossFunction = None,
+) -> PyomoExport:  # fmt: skip
+    """Write out the NLP of a single-level method, by default `OneLevel()`, with its start as initial values."""
+    method = method or OneLevel()
+    return PyomoExport(fitting.prepare(fitting.experiments_of(model, data), method, start, noise, loss=loss), method)
