@@ -22,6 +22,7 @@ from ioc_models.methods.single_level import Formulation, SingleLevel
 from ioc_models.results.fit import Fit
 from ioc_models.verification.verdict import verify
 from ioc_solvers import Solver, SolverError
+from ioc_solvers.interrupts import interruptible
 
 Experiments: TypeAlias = Sequence[tuple[Model, Data]]
 Start: TypeAlias = "Fit | Mapping[str, float] | pd.Series[float] | None"
@@ -104,6 +105,7 @@ def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
     return result
 
 
+@interruptible()
 def fit(
     model: Model | Experiments,
     data: Data | None = None,

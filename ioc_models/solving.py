@@ -14,12 +14,13 @@ from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.transcriptions import Shooting
 from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
-from ioc_models.inverse.forward import follow, solve_cold
+from ioc_models.inverse.forward import follow, solve_cold, strictly
 from ioc_models.inverse.reconstruction import sizes_of_owners
 from ioc_models.inverse.unknowns import Unknowns
 from ioc_models.results.fit import Fit
 from ioc_models.results.prediction import Solved, visible_columns, written
 from ioc_solvers import Array
+from ioc_solvers.interrupts import interruptible
 
 _PATH_SAMPLES = 101
 
@@ -81,6 +82,7 @@ def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
     return {term.column: np.array([0.0, 1.0, -1.0, 1.0]) for term in declaration.additive}
 
 
+@interruptible()
 @np.errstate(all="ignore")
 def solve(
     model: Model, values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None,
@@ -110,7 +112,7 @@ def solve(
             polished = follow(batch, state, iterations=8)
             state = polished if polished.solved.all() else state
         batches.append(batch)
-        states.append(state)
+        states.append(strictly(batch, state))
     solved = Solved(experiment, batches, states)
     solved.require_minima()
     found = find_columns(experiment.frame.columns, declaration.names)

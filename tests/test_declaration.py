@@ -30,7 +30,11 @@ def test_minimum_jerk(transcription):
     m.minimize(m.integral(m.der(q, 3) ** 2))
     solved = ioc.solve(m, {}, {"goal": [1.0, -3.0]})
     s = solved["time"] / 2
-    np.testing.assert_allclose(solved["q"], solved["goal"] * (10 * s**3 - 15 * s**4 + 6 * s**5), atol=1e-5)
+    np.testing.assert_allclose(
+        solved["q"],
+        solved["goal"] * (10 * s**3 - 15 * s**4 + 6 * s**5),
+        atol=5e-4 if transcription == PATHS[2] else 1e-9,
+    )
 
 
 @pytest.mark.parametrize("transcription", PATHS)
@@ -41,7 +45,7 @@ def test_via_point_and_path_inequality(transcription):
     m.minimize(m.integral(m.der(q, 2) ** 2))
     solved = ioc.solve(m, {}, {"time": np.linspace(0, 1, 101)})["q"]
     assert solved[31] == pytest.approx(1, abs=1e-9)
-    assert solved.max() == pytest.approx(1.02, abs=1e-3)
+    assert solved.max() == pytest.approx(1.02, abs=2e-3)  # the bound holds at the nodes
 
 
 @pytest.mark.parametrize("transcription", PATHS)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from ioc_models import limits
 from ioc_models.errors import DataError
+from ioc_solvers.interrupts import interruptible
 
 Checkpoint: TypeAlias = str | os.PathLike[str] | None
 
@@ -54,9 +55,10 @@ def run_all(
     results = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(work)(*tasks[k]) for k in pending)
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     try:
-        with tqdm(
-            desc=title, total=len(tasks), initial=len(finished), delay=2, leave=False, disable=not watched
-        ) as bar:
+        with (
+            interruptible(),
+            tqdm(desc=title, total=len(tasks), initial=len(finished), delay=2, leave=False, disable=not watched) as bar,
+        ):
             for result, k in zip(results, pending):
                 finished[k] = result
                 if checkpoint:

@@ -14,9 +14,9 @@ from ioc_models.declaration.model import Model
 from ioc_models.errors import FitError, ModelError, TrustWarning
 from ioc_models.inverse.binding import batches_of, column_spreads, experiment_of, noise_by_column
 from ioc_models.inverse.geometry import geometry_of
+from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
 from ioc_models.results.prediction import visible_columns
 from ioc_models.solving import solve
-from ioc_models.verification.uniqueness import Uniqueness, check_theorem
 
 
 def _simulated_fit(
@@ -58,7 +58,9 @@ def plan(
         warnings.warn(
             f"{len(refusals)} of {runs} simulations could not be fitted: {refusals[0]}", TrustWarning, stacklevel=2
         )
-    estimate, lower, upper = (pd.DataFrame([fit[part] for fit in fits]) for part in ("estimate", "lower", "upper"))
+    estimate, lower, upper = (
+        pd.DataFrame([fit[part] for fit in fits], range(len(fits))) for part in ("estimate", "lower", "upper")
+    )
     truth = pd.Series(dict(values), dtype=float).reindex(estimate.columns)
     covered = ((lower <= truth) & (truth <= upper)).where(estimate.notna()).astype(float)
     return pd.DataFrame(

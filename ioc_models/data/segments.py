@@ -45,13 +45,17 @@ def _smoothed(times: Array, values: Array, window: float, order: int) -> Array:
     return np.column_stack([np.interp(times, grid, column) for column in smooth.T])
 
 
+def _below(speed: Array, fraction: float) -> int:
+    """From a peak outwards: the first sample under this fraction of it."""
+    below = np.flatnonzero(speed < fraction * speed[0])
+    return int(below[0]) if below.size else len(speed) - 1
+
+
 def _edge(speed: Array, threshold: float) -> int:
-    """From a peak outwards: the last sample of its slope. Stopping at the threshold would clip the slow ends."""
-    below = np.flatnonzero(speed < threshold * speed[0])
-    end = int(below[0]) if below.size else len(speed) - 1
-    while end + 1 < len(speed) and 0.002 * speed[0] < speed[end] and speed[end + 1] < speed[end]:
-        end += 1
-    return end
+    """Stopping at the threshold would clip the slow ends. Near rest speed goes as time squared, which tells the rest."""
+    end = _below(speed, threshold)
+    tail = speed[end : end + 1 + round(1.1 * (end - _below(speed, 3 * threshold)))]
+    return end + (int(tail.argmin()) if tail[-1] > threshold * speed[0] else len(tail) - 1)
 
 
 def cut_movement(
@@ -63,8 +67,8 @@ def cut_movement(
     It is the first peak of at least half the greatest speed, or the fastest, so that a return movement is left out.
     A dip below `threshold` times the peak ends it. Speeds are smoothed over `window` units of time.
     """
-    if which not in ("first", "fastest") or not 0 < threshold < 0.5 or not window > 0:
-        raise DataError('which must be "first" or "fastest", threshold between 0 and 0.5, and window positive.')
+    if which not in ("first", "fastest") or not 0 < threshold < 0.3 or not window > 0:
+        raise DataError('which must be "first" or "fastest", threshold between 0 and 0.3, and window positive.')
     names, kept = [columns] if isinstance(columns, str) else list(columns), []
     for label, rows, times, values in _trials(frame, names, time):
         speed = np.linalg.norm(_smoothed(times, values, window, 1), axis=1)
@@ -72,7 +76,7 @@ def cut_movement(
         if np.linalg.norm(np.ptp(values, axis=0)) <= 6 * jitter:
             raise DataError(f"Trial {label!r} shows no movement in {listed(names)} beyond its noise. Drop it.")
         first = int(np.argmax(speed >= 0.5 * speed.max())) if which == "first" else int(speed.argmax())
-        peak = first + int(speed[first : first + _edge(speed[first:], 0.99 * threshold) + 1].argmax())
+        peak = first + int(speed[first : first + _below(speed[first:], 2 * threshold) + 1].argmax())
         kept.append(rows[peak - _edge(speed[peak::-1], threshold) : peak + _edge(speed[peak:], threshold) + 1])
     return frame.iloc[np.concatenate(kept)]
 

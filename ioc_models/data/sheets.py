@@ -88,7 +88,7 @@ def read_text(
         body = pd.read_csv(
             io.StringIO("\n" + "".join(body_text)), sep=r"\s+" if separator == " " else separator, header=None,
             names=range(len(header) + 8), dtype=dict.fromkeys(as_text, str), skip_blank_lines=False, skipinitialspace=separator != "\t",
-            keep_default_na=False, na_values=[""], float_precision="round_trip", low_memory=False, nrows=limits.ROWS + 2,
+            keep_default_na=False, na_values=[""], low_memory=False, nrows=limits.ROWS + 2,
         )  # fmt: skip
     except ValueError as error:
         raise DataError(f"{path} is not a table below row {skipped}, counting from which: {error}".strip()) from None

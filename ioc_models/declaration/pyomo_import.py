@@ -140,10 +140,11 @@ def import_model(model: Any, unknown: Iterable[Any], given: Iterable[Any]) -> St
                 )
     if translate.has_units:
         try:
-            assert_units_consistent(model)
+            for item in [*constraints, *objectives]:
+                assert_units_consistent(item.expr)
         except UnitsError as error:
             raise ModelError(
-                f"The model's units are inconsistent, and no factor is applied for you. Use units.convert. {error}"
+                f"In {item.name}, the units are inconsistent, and no factor is applied for you. Use units.convert. {error}"
             ) from None
 
     result = Static()

@@ -148,7 +148,11 @@ def bind(
     batches = []
     for number, (experiment, index) in enumerate(zip(experiments, unknowns.indices)):
         for k, batch in enumerate(batches_of(number, experiment, index, unknowns.settings, spreads, noises)):
-            free = unknowns.in_equalities & (k == 0) & (unknowns.restrictions.lower < unknowns.restrictions.upper)
+            free = (
+                (unknowns.in_equalities | unknowns.in_outputs)
+                & (k == 0)
+                & (unknowns.restrictions.lower < unknowns.restrictions.upper)
+            )
             batch, guess = reconstruct(batch, guess, free, unknowns.restrictions)
             batches.append(batch)
     return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss)

@@ -52,7 +52,7 @@ class _Infeasibility:
                 gram + jacobian.T @ jacobian,
                 gradient + rows.ravel() @ jacobian,
             )
-        return Quadratic(float(loss), gram, gradient, 1 / positive_or(np.abs(values)))
+        return Quadratic(float(loss), gram, gradient, 1 / self.problem.unknowns.sizes(values))
 
     def move(
         self, here: object, values: Array, factors: Array, boldness: float
@@ -171,7 +171,7 @@ def closed_form(
             )
             solved = solved if solved is None else held.nearest(solved, 1 / positive_or(np.abs(solved)))
             values = values if solved is None else solved
-            if not any(batch.family.has_inequalities for batch in problem.batches):
+            if not problem.has_inequalities:
                 break
     if nonlinear or penalised:
         held = problem.restrictions.holding(~free, values)

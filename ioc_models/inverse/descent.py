@@ -74,7 +74,7 @@ class Descent(Generic[Here]):
     converged: bool
 
 
-class _Secant:
+class Secant:
     """Learns the curvature that Gauss-Newton leaves out, which matters where residuals are large.
 
     The update is that of Dennis, Gay and Welsch. The corrected model is used while it predicts the loss better.
@@ -168,7 +168,7 @@ def descend(
 
     It also stops on arriving at a `known` minimum, and returns that.
     """
-    damping, secant = _LEAST_DAMPING, _Secant(len(values))
+    damping, secant = _LEAST_DAMPING, Secant(len(values))
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     for iteration in range(iterations):
         model = objective.quadratic(here)

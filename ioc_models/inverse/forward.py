@@ -11,6 +11,7 @@ from ioc_solvers.newton import TOLERANCE, Linearised, linearise, newton, system_
 
 _JOINT_SIZE = 40  # trials smaller than this share an NLP, since setting one up costs more than solving them
 _SEARCH_STARTS = 8
+UNSOLVED = -2
 # The same solver runs here whichever one the fit was given, so that a verdict does not depend on the back end.
 _SOLVER = Ipopt(
     max_iter=300, tol=1e-8, mu_init=0.1, bound_push=1e-2, bound_frac=1e-2, bound_mult_init_method="constant"
@@ -99,6 +100,21 @@ def solve_all(problem: InverseProblem, point: Point, *, thorough: bool = True, t
         if not (thorough or states[k].solved.all()):
             break
     return Point(point.values, states)
+
+
+def kinds_of(batch: Batch, state: State) -> Array:
+    """1 for a strict minimum, 0 if flat, −1 for a saddle, and `UNSOLVED`."""
+    system, iterates = linearised(batch, state).system, state.iterates
+    # A row that holds with a zero multiplier does not stop a move off it.
+    firm = iterates.active & (~batch.family.inequality | (iterates.multipliers > 1e-12 * system.multiplier_scale))
+    return np.where(state.solved, system.curvature(firm), UNSOLVED)
+
+
+@np.errstate(all="ignore")
+def strictly(batch: Batch, state: State) -> State:
+    """Solved only where the minimum is proved strict. Newton's own test can pass a flat one by rounding."""
+    state = replace(state, last=linearised(batch, state))
+    return replace(state, solved=kinds_of(batch, state) == 1)
 
 
 def costs_of(batch: Batch, state: State) -> Array:

@@ -150,6 +150,10 @@ class InverseProblem:
     gauge_directions: Array | None = None
     geometry: "Geometry | None" = None  # of a free-form cost under linear constraints
 
+    @property
+    def has_inequalities(self) -> bool:
+        return any(batch.family.has_inequalities for batch in self.batches)
+
     @cached_property
     def cells(self) -> int:
         return sum(np.count_nonzero(batch.weights) for batch in self.batches)

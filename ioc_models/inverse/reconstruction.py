@@ -55,6 +55,7 @@ class _Tracking:
     def __init__(self, batch: Batch, free: Array, values: Array, x: Array) -> None:
         self.batch, self.free = batch, np.flatnonzero(free)
         assembly, parameters = batch.family.assembly, batch.with_values(values)
+        self._sizes = positive_or(np.abs(values[self.free]))
         self.cell_weights = ((batch.weights > 0) / batch.spread).ravel()
         norms = assembly.row_norms(assembly.derivatives(x, parameters).jacobian, batch.scale)
         self.row_weights = (~batch.family.inequality * np.sqrt(_CONSTRAINT_WEIGHT) / positive_or(norms)).ravel()
@@ -91,7 +92,9 @@ class _Tracking:
             common = sparse.csr_array(batch.spread_out(dense[:, :shared], trial, len(values))[:, self.free])
             matrix = sparse.hstack([matrix, common, own], format="csr")
             lengths = np.sqrt(own.power(2).sum(axis=0) / (_CONSTRAINT_WEIGHT if height else 1.0))
-            scale = np.concatenate([scale, positive_or(np.abs(values[self.free])), 1 / positive_or(lengths)])
+            scale = np.concatenate(
+                [scale, np.maximum(np.abs(values[self.free]), self._sizes), 1 / positive_or(lengths)]
+            )
         return matrix @ sparse.diags_array(scale), scale
 
 

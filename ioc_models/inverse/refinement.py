@@ -12,7 +12,7 @@ from ioc_solvers import Array
 from ioc_solvers.newton import TOLERANCE
 
 # Residuals this small, relative to the data's spread, are the rounding of the direct solves.
-EXACT = 1e-9
+_EXACT = 1e-9
 
 
 def rescaled(batch: Batch, state: State, factors: Array) -> State:
@@ -66,7 +66,7 @@ def refine(
     """From a solved point to within about `precision` standard errors of the nearest best fit."""
     return descend(
         Distance(problem), point.values, point, problem.restrictions, groups=problem.unknowns.scale_groups,
-        relative=max(precision**2 / problem.degrees_of_freedom, 1e-14), absolute=EXACT**2 * problem.signal / problem.cells,
+        relative=max(precision**2 / problem.degrees_of_freedom, 1e-14), absolute=_EXACT**2 * problem.signal / problem.cells,
         iterations=iterations, known=known,
     )  # fmt: skip
 

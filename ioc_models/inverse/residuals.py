@@ -10,6 +10,11 @@ def is_exact(problem: InverseProblem, loss: float) -> bool:
     return loss <= 1e-12 * problem.signal
 
 
+def significant_rise(problem: InverseProblem, loss: float) -> float:
+    """A change of the loss that noise is unlikely to cause: ten variances."""
+    return 10 * (loss / problem.degrees_of_freedom + 1e-12 * problem.signal / problem.cells)
+
+
 def serial_correlation(problem: InverseProblem, point: Point) -> float:
     """Between successive samples of a trial, or successive rows of a static table."""
     products = squares = 0.0

@@ -10,7 +10,6 @@ from ioc_models.inverse.forward import linearised
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.inverse.sampling import Sampler
 from ioc_solvers import Array, Iterates
-from ioc_solvers.arrays import positive_or
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ def sensitivity(problem: InverseProblem, batch: Batch, state: State) -> Sensitiv
 
 def reference_lengths(problem: InverseProblem, values: Array, squares: Array) -> Array:
     """Where the push is rounding too, the unknown's own size tells: doubling it has to show in the predictions."""
-    size = positive_or(np.maximum(np.abs(values), np.abs(problem.guess)))
+    size = problem.unknowns.sizes(values)
     return np.asarray(
         np.fmax(np.sqrt(squares), np.where(problem.unknowns.linear, 1e-4, 10.0) * np.sqrt(problem.signal) / size)
     )

@@ -6,12 +6,11 @@ import numpy as np
 
 from ioc_models.inverse.forward import linearised, solve_all
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import EXACT, Distance, refine
+from ioc_models.inverse.refinement import Distance, refine
+from ioc_models.inverse.residuals import significant_rise
 from ioc_models.inverse.sensitivity import tangent_at
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
-
-_SIGNIFICANT = 10.0  # the gain in loss, in noise variances, that shows a limit to be real
 
 
 def _moved_limit(problem: InverseProblem, point: Point, position: int, margin: float) -> float:
@@ -50,11 +49,9 @@ def release_unreached(problem: InverseProblem, point: Point, *, refit: bool) -> 
     """Moves away each limit that only grazes the trajectories. Otherwise it would clip the noise and pass as known."""
     for position in np.flatnonzero(problem.unknowns.limits & (problem.restrictions.lower < problem.restrictions.upper)):
         model = Distance(problem).quadratic(point)
-        variance = model.loss / problem.degrees_of_freedom + (1e3 * EXACT) ** 2 * problem.signal / problem.cells
+        rise = significant_rise(problem, model.loss)
         length = np.sqrt(model.gram[position, position])
-        if length > 1e-9 * model.reference[position] and _presses(
-            problem, point, position, 10 * np.sqrt(variance) / length
-        ):
+        if length > 1e-9 * model.reference[position] and _presses(problem, point, position, 3 * np.sqrt(rise) / length):
             continue
         values = tightest_limits(problem, point, 1.0, np.array([position]))
         released = solve_all(problem, problem.moved(point, values), thorough=False)
@@ -62,7 +59,7 @@ def release_unreached(problem: InverseProblem, point: Point, *, refit: bool) -> 
             if refit and length > 1e-9 * model.reference[position]:
                 held = problem.restrictions.holding(np.arange(len(values)) == position, values)
                 released = refine(replace(problem, restrictions=held), released).here
-            if problem.loss_at(released) <= model.loss + _SIGNIFICANT * variance:
+            if problem.loss_at(released) <= model.loss + rise:
                 point = released
     return point
 

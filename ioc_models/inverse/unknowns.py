@@ -147,6 +147,7 @@ class Unknowns:
             role("in_equalities"),
             role("linear", every=True),
         )
+        self.in_outputs = role("in_outputs")
         self.limits = role("in_inequalities") & ~self.in_equalities & ~self.in_cost
         self.indices = [experiment.index(self.position) for experiment in experiments]
         self.to_original = np.eye(len(self.names))
@@ -158,6 +159,13 @@ class Unknowns:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def sizes(self, values: Array) -> Array:
+        """The magnitude of each unknown, or of its guess where that is greater. A free-form term counts as a whole."""
+        sizes = np.maximum(np.abs(values), np.where(self.guess == 0, 1.0, np.abs(self.guess)))
+        for form in self.free_forms:
+            sizes[form.positions] = sizes[form.positions].max()
+        return np.asarray(sizes)
 
     def _bind_free_forms(self, experiments: Sequence[Experiment]) -> list[FreeForm]:
         forms: dict[str, FreeForm] = {}

@@ -5,25 +5,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ioc_models.inverse.binding import at_neutral
-from ioc_models.inverse.descent import Quadratic
+from ioc_models.inverse.descent import Quadratic, Secant
 from ioc_models.inverse.forward import keep_cheaper, solve_cold
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import Distance, estimate_own_values
+from ioc_models.inverse.refinement import Distance, estimate_own_values, refine
 from ioc_models.methods.method import Estimate, Job, failure_of
-from ioc_models.methods.one_level import has_inequalities, polished
+from ioc_models.methods.one_level import polished
 from ioc_models.methods.program import Program
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
 
 class _Outer:
-    """The loss with its exact gradient and its Gauss-Newton Hessian. Inner solves start from the last accepted point."""
+    """The loss with its exact gradient and a corrected Gauss-Newton Hessian. Inner solves start from the last accepted point."""
 
     def __init__(self, problem: InverseProblem, start: Point) -> None:
         # The program adds the penalties itself.
         self._problem = replace(problem, restrictions=replace(problem.restrictions, declared=None))
         self._distance = Distance(self._problem, inexact=False)
         self.accepted, self.model = start, self._distance.quadratic(start)
+        self._secant = Secant(len(start.values))
         self._tried: tuple[Array, Point, float] = (start.values, start, self.model.loss)
 
     def value(self, x: Array) -> float:
@@ -37,7 +38,8 @@ class _Outer:
 
     def _model_at(self, x: Array) -> Quadratic:
         if not np.isnan(self.value(x)) and self._tried[1] is not self.accepted:
-            self.accepted, self.model = self._tried[1], self._distance.quadratic(self._tried[1])
+            self.accepted = self._tried[1]
+            self.model = self._secant.corrected(self.accepted.values, self._distance.quadratic(self.accepted))
         return self.model
 
     def gradient(self, x: Array) -> Array:
@@ -95,4 +97,8 @@ class Bilevel:
         outer.gradient(solution.iterate.x)
         job.note_solution("bilevel", solution)
         estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
-        return polished(job, estimate) if has_inequalities(problem) else estimate
+        if solution.status == "limit":
+            return estimate
+        # A solver that stops because the loss no longer falls has not shown that this is a minimum.
+        settled = refine(problem, estimate.point, precision=1e-3, iterations=1).iterations == 0
+        return estimate if settled and not problem.has_inequalities else polished(job, estimate)

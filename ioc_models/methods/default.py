@@ -12,6 +12,7 @@ from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.refinement import refine
 from ioc_models.inverse.residuals import is_exact, serial_correlation
 from ioc_models.inverse.starts import scattered
+from ioc_models.inverse.uniqueness import check_theorem
 from ioc_models.inverse.unknown_limits import release_unreached, tightest_limits
 from ioc_models.methods.additive import with_estimated_sides
 from ioc_models.methods.bilevel import Bilevel
@@ -130,6 +131,9 @@ class Default:
 
     @np.errstate(all="ignore")
     def estimate(self, job: Job) -> Estimate:
+        if job.problem.geometry and not check_theorem(job.problem.geometry, noise=0.0).ok:
+            # No effort can make this cost unique. The closed form serves as the evidence.
+            return Estimate(job.problem, job.closed_form, stationary=False, nearest=False)
         search = _Search(job)
         for tried, (name, start) in enumerate(search.starts(), 1):
             search.attempt(name, start())

@@ -13,10 +13,6 @@ from ioc_models.methods.single_level import Posed
 from ioc_models.methods.trial import Trial
 
 
-def has_inequalities(problem: InverseProblem) -> bool:
-    return any(batch.family.has_inequalities for batch in problem.batches)
-
-
 @dataclass(frozen=True)
 class OneLevel:
     """One NLP over trajectories, multipliers and unknowns. Without `duals`, a fit as `start` passes on none."""
@@ -33,11 +29,11 @@ class OneLevel:
             solved = solve_all(job.problem, job.start, thorough=False) if job.warm and self.duals else job.start
             return self.attempt(job, solved if solved.solved else job.start)
         first = self.attempt(job, job.closed_form)
-        if _reached_minima(first):
+        if _verified_loss(first) < 0.1 * job.problem.signal:
             return first
         start = job.best_solved_start()
         second = self.attempt(job, start if start.solved else job.neutral)
-        return second if _reached_minima(second) else first
+        return second if _verified_loss(second) < _verified_loss(first) else first
 
     def attempt(
         self, job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level"
@@ -47,7 +43,7 @@ class OneLevel:
         point, solution = Posed(self, problem, start, warm=start.solved).solve(job, name)
         estimate = Estimate(problem, point, stationary=True, nearest=True, failure=failure_of(solution))
         # On a fixed active set, a solver that stops has only met the edge of that set.
-        if not has_inequalities(problem) or (estimate.failure and not start.solved):
+        if not problem.has_inequalities or (estimate.failure and not start.solved):
             return estimate
         solved = solve_all(problem, start if estimate.failure else point, thorough=False)
         if not solved.solved:
@@ -58,14 +54,13 @@ class OneLevel:
 def polished(job: Job, estimate: Estimate) -> Estimate:
     """Finishes on the active set. The loss has a kink wherever that set changes, where a smooth solver may stop."""
     result = refine(estimate.problem, estimate.point, precision=1e-6)
-    job.note("polish on the active set", "converged" if result.converged else "stopped", result.loss, result.iterations)
+    job.note("Gauss-Newton polish", "converged" if result.converged else "stopped", result.loss, result.iterations)
     point = release_unreached(estimate.problem, result.here, refit=True)
     return replace(estimate, point=point, failure=None if result.converged else estimate.failure)
 
 
-def _reached_minima(estimate: Estimate) -> bool:
+def _verified_loss(estimate: Estimate) -> float:
+    """Infinite unless the solver succeeded and every trajectory is a minimum."""
     pairs = zip(estimate.problem.batches, estimate.point.states)
-    with np.errstate(all="ignore"):
-        return estimate.failure is None and all(
-            follow(batch, state, iterations=4).solved.all() for batch, state in pairs
-        )
+    minima = estimate.failure is None and all(follow(batch, state, iterations=4).solved.all() for batch, state in pairs)
+    return estimate.problem.loss_at(estimate.point) if minima else np.inf

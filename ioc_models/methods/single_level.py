@@ -54,7 +54,7 @@ class Posed:
             scaled = np.abs(effects[:, : batch.index.shape[1]] * system.equation_factor[:, None]).max(axis=2)
             pushes = np.fmax(pushes, largest(batch.spread_out(scaled, np.arange(len(batch)), len(pushes)).T))
         # A linear unknown near zero is scaled by the change that would show in the optimality conditions.
-        size = positive_or(np.maximum(np.abs(start.values), np.abs(problem.guess)))
+        size = problem.unknowns.sizes(start.values)
         restrictions = restrictions or problem.restrictions
         showing = np.where(problem.unknowns.linear & (pushes * size > 1e-13), 0.1 / pushes, 0.1 * size)
         scale = positive_or(

@@ -23,6 +23,7 @@ from ioc_models.results.terms import Terms
 from ioc_models.results.uncertainty import Uncertainty, uncertainty_of
 from ioc_models.verification.diagnostics import Diagnostics
 from ioc_models.verification.verdict import Verified
+from ioc_solvers.interrupts import interruptible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -122,6 +123,7 @@ class Fit:
             parts.append(pd.DataFrame(table @ layout.basis.to_powers(), index))
         return pd.concat(parts)
 
+    @interruptible()
     def predict(
         self, data: Data, model: Model | None = None, *, unobserved: bool = False, check: bool = True
     ) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from ioc_models.data.columns import find_columns
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, FitError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
-from ioc_models.inverse.forward import follow, solve_batch, solve_cold
+from ioc_models.inverse.forward import follow, solve_batch, solve_cold, strictly
 from ioc_models.inverse.problem import Batch, Point, State
 from ioc_models.inverse.refinement import estimate_own_values
 from ioc_models.inverse.sampling import Sampler
@@ -117,7 +117,7 @@ class Predictor:
             if batch.estimated and state.solved.all():
                 problem = replace(self._problem, batches=[batch])
                 state = follow(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
-            states.append(state)
+            states.append(strictly(batch, state))
         return Solved(self.experiment, self._batches, states)
 
     @np.errstate(all="ignore")

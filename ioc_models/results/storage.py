@@ -19,6 +19,7 @@ from ioc_models.inverse.free_form import ShapeRules
 from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.problem import InverseProblem, Point, State
 from ioc_models.inverse.transfer import joined
+from ioc_models.inverse.uniqueness import Uniqueness
 from ioc_models.methods.additive import ANIO, NOP
 from ioc_models.methods.bilevel import Bilevel
 from ioc_models.methods.default import Default
@@ -31,7 +32,6 @@ from ioc_models.results.fit import Fit
 from ioc_models.results.writing import write_atomically
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Identifiability, information_at
-from ioc_models.verification.uniqueness import Uniqueness
 from ioc_models.verification.verdict import Verified, search_cheaper
 from ioc_solvers import Iterates
 

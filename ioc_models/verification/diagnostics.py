@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from ioc_models.inverse.uniqueness import Uniqueness
 from ioc_models.methods.method import Step
 from ioc_models.verification.identifiability import Identifiability
-from ioc_models.verification.uniqueness import Uniqueness
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """Which unknowns the data determine, from the sensitivities of the predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ioc_models.inverse.descent import Quadratic
+from ioc_models.inverse.forward import follow, linearised
 from ioc_models.inverse.geometry import connected
 from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.residuals import significant_rise
 from ioc_models.inverse.sensitivity import reference_lengths, sensitivity
 from ioc_models.inverse.stationarity import triangular
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
+from ioc_solvers.newton import Linearised
 from ioc_solvers.quadratic import null_space
 
 # A direction that moves the predictions this little, beside the unknowns one at a time, is lost in rounding.
@@ -44,8 +47,7 @@ class Information:
     summary: Identifiability
 
 
-@np.errstate(all="ignore")
-def information_at(problem: InverseProblem, point: Point) -> Information:
+def _linear_information(problem: InverseProblem, point: Point) -> Information:
     unknowns = problem.unknowns
     triangles, loss, gain, reference = [], 0.0, 0.0, np.zeros(len(unknowns))
     for batch, state in zip(problem.batches, point.states):
@@ -75,3 +77,51 @@ def information_at(problem: InverseProblem, point: Point) -> Information:
     summary = Identifiability(int((~null).sum()), len(null), tuple(unknowns.names[k] for k in involved), trade_offs)
     determined = directions[:, ~null] / singular[~null] / scale[:, None]
     return Information(model, directions[:, null] / scale[:, None], determined, summary)
+
+
+def _with_near_rows_held(problem: InverseProblem, point: Point, margin: float) -> Point | None:
+    """The point with each inequality that has less slack than `margin` spreads taken as active, if there is any."""
+    states = []
+    for batch, state in zip(problem.batches, point.states):
+        system = linearised(batch, state).system
+        active = state.iterates.active | (system.derivatives.rows > -margin * system.row_scale)
+        same = (active == state.iterates.active).all()
+        iterates = replace(state.iterates, active=active)
+        states.append(
+            state if same else replace(state, iterates=iterates, last=Linearised(system, system.factor(active)))
+        )
+    return None if all(new is old for new, old in zip(states, point.states)) else Point(point.values, states)
+
+
+def _is_level(problem: InverseProblem, point: Point, model: Quadratic, direction: Array) -> bool:
+    """Whether the loss stays level over a step that, by the sensitivities, should raise it a hundred times more."""
+    tolerance = significant_rise(problem, model.loss)
+    scale = model.column_scales(problem.unknowns.scale_groups)[0]
+    rise = direction @ model.gram @ direction
+    if not rise > 1e-10 * np.sum((direction * scale) ** 2):
+        return False
+    values = point.values + direction * np.sqrt(100 * tolerance / rise)
+    if (values < problem.restrictions.lower).any() or (values > problem.restrictions.upper).any():
+        return False
+    states = [follow(batch, state) for batch, state in zip(problem.batches, problem.moved(point, values).states)]
+    moved = Point(values, states)
+    return moved.solved and problem.loss_at(moved) - problem.restrictions.penalty(values) < model.loss + tolerance
+
+
+@np.errstate(all="ignore")
+def information_at(problem: InverseProblem, point: Point) -> Information:
+    """Sensitivities see one side of a kink. A fit at the edge of a level stretch of the loss is open on the other."""
+    information = _linear_information(problem, point)
+    if not (problem.has_inequalities and point.solved):
+        return information
+    model = information.model
+    held = _with_near_rows_held(problem, point, min(3 * np.sqrt(model.loss / problem.signal), 0.3) + 1e-7)
+    beyond = information if held is None else _linear_information(problem, held)
+    if beyond.summary.rank >= information.summary.rank:
+        return information
+    scale = model.column_scales(problem.unknowns.scale_groups)[0]
+    basis = np.linalg.qr(beyond.open * scale[:, None])[0]
+    axes = (basis @ basis.T)[np.linalg.norm(basis, axis=1) > 1e-3][:20]
+    directions = np.vstack([axes, axes.sum(axis=0)]) / scale
+    level = any(_is_level(problem, point, model, direction) for direction in [*directions, *-directions])
+    return replace(beyond, model=model) if level else information

@@ -8,20 +8,19 @@ import numpy as np
 
 from ioc_models.errors import listed
 from ioc_models.inverse.binding import at_neutral
-from ioc_models.inverse.forward import costs_of, follow, keep_cheaper, linearised, solve_all, solve_cold
-from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+from ioc_models.inverse.forward import UNSOLVED, costs_of, follow, keep_cheaper, kinds_of, solve_all, solve_cold
+from ioc_models.inverse.problem import InverseProblem, Point, State
 from ioc_models.inverse.refinement import estimate_own_values, refine
+from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
 from ioc_models.inverse.unknown_limits import release_unreached
 from ioc_models.methods.method import Estimate
 from ioc_models.verification.diagnostics import CheaperMinima, Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
-from ioc_models.verification.uniqueness import Uniqueness, check_theorem
 from ioc_solvers import Array
 
 _SEARCHED = {True: 200, False: 10}  # rows of a static table, and trials otherwise
 _NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no second opinion
 _MUCH_WORSE = 3.0
-_UNSOLVED = -2
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,6 @@ class Verified:
     shown: Point
     information: Information
     diagnostics: Diagnostics
-
-
-def _kinds(batch: Batch, state: State) -> Array:
-    """1 for a strict minimum, 0 if flat, −1 for a saddle, and `_UNSOLVED`."""
-    system, iterates = linearised(batch, state).system, state.iterates
-    # A row that holds with a zero multiplier does not stop a move off it.
-    firm = iterates.active & (~batch.family.inequality | (iterates.multipliers > 1e-12 * system.multiplier_scale))
-    return np.where(state.solved, system.curvature(firm), _UNSOLVED)
 
 
 def _settled(estimate: Estimate) -> Point:
@@ -82,7 +73,7 @@ _NOT_A_MINIMUM = {
     "Use the default method, or Bilevel(), which keep to minima.",
     0: "The cost is flat along some direction in {}, so its minimum is not unique. "
     "Add a cost or a constraint on what is left free, or bound its weight above zero.",
-    _UNSOLVED: "The direct problem has no minimum that could be found in {}. The cost may be unbounded below, or the "
+    UNSOLVED: "The direct problem has no minimum that could be found in {}. The cost may be unbounded below, or the "
     "constraints infeasible, at these values. Bound the unknowns, give them a guess, or use the default method.",
 }
 
@@ -91,7 +82,7 @@ def _optimality(problem: InverseProblem, point: Point) -> tuple[Optimality, list
     labels: dict[int, list[Any]] = {kind: [] for kind in _NOT_A_MINIMUM}
     messages: dict[int, str] = {}
     for batch, state in zip(problem.batches, point.states):
-        kinds = _kinds(batch, state)
+        kinds = kinds_of(batch, state)
         for kind, message in _NOT_A_MINIMUM.items() if (kinds < 1).any() else ():
             trials = np.flatnonzero(kinds == kind)
             if trials.size:
@@ -99,7 +90,7 @@ def _optimality(problem: InverseProblem, point: Point) -> tuple[Optimality, list
                 experiment = f" of experiment {batch.experiment + 1}" if len(problem.experiments) > 1 else ""
                 messages.setdefault(kind, message.format(batch.recording.named(trials) + experiment))
     count = sum(map(len, problem.batches))
-    summary = Optimality(count, count - sum(map(len, labels.values())), *(tuple(labels[k]) for k in (-1, 0, _UNSOLVED)))
+    summary = Optimality(count, count - sum(map(len, labels.values())), *(tuple(labels[k]) for k in (-1, 0, UNSOLVED)))
     return summary, list(messages.values())
 
 

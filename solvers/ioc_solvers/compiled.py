@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import casadi as ca
 import numpy as np
 
+from ioc_solvers import interrupts
 from ioc_solvers.arrays import Array
 
 # Building a map takes time in proportion to its length, so long inputs reuse one of this length.
@@ -20,6 +21,7 @@ class Compiled:
         self._maps = {1: self.function}
 
     def __call__(self, *inputs: Array) -> list[Array]:
+        interrupts.check()
         count = len(inputs[0])
         arguments = [np.ascontiguousarray(values, dtype=float) for values in inputs]
         results = [np.empty((count, size)) for size in self._sizes]

@@ -128,7 +128,7 @@ class Ipopt:
 
     def solve(self, nlp: Nlp, start: Iterate) -> Solution:
         ca.has_nlpsol("ipopt")  # loads the library, so that its build can be named
-        return _solve("ipopt", {"ipopt": ipopt_options(start, self.options)}, nlp, start, loaded_ipopt("CasADi"))
+        return _solve("ipopt", {"ipopt": ipopt_options(nlp, start, self.options)}, nlp, start, loaded_ipopt("CasADi"))
 
 
 class CasadiSolver:

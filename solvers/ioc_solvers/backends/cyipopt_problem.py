@@ -41,7 +41,7 @@ class Cyipopt:
             nlp.assembly.size, nlp.assembly.row_count, scaled,
             scaled.lower, scaled.upper, scaled.row_lower, scaled.row_upper,
         )  # fmt: skip
-        for name, value in ipopt_options(start, self.options).items():
+        for name, value in ipopt_options(nlp, start, self.options).items():
             _set_option(problem, name, value)
         x, multipliers, bounds = scaled.scale(start)
         with scaled.solving():

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ioc_solvers.nlp import Iterate, Status
+from ioc_solvers.nlp import Iterate, Nlp, Status
 
 _DEFAULTS: dict[str, Any] = {
     "print_level": 0,
@@ -34,10 +34,20 @@ _WARM: dict[str, Any] = {
     "warm_start_slack_bound_frac": 1e-10,
     "warm_start_mult_bound_push": 1e-11,
 }
+# An external cost is only as exact as the solves inside it, and may have kinks. It is done when it stops falling.
+_EXTERNAL: dict[str, Any] = {
+    "acceptable_tol": 1e10,
+    "acceptable_obj_change_tol": 1e-11,
+    "acceptable_iter": 3,
+    "acceptable_constr_viol_tol": 1e-9,
+    "max_soc": 0,
+    "watchdog_shortened_iter_trigger": 0,
+}
 
 
-def ipopt_options(start: Iterate, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    return {**_DEFAULTS, **(_WARM if start.multipliers is not None else {}), **chosen}
+def ipopt_options(nlp: Nlp, start: Iterate, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    warm, external = _WARM if start.multipliers is not None else {}, _EXTERNAL if nlp.external else {}
+    return {**_DEFAULTS, **warm, **external, **chosen}
 
 
 def status_of(message: str) -> Status:

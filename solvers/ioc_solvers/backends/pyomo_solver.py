@@ -42,7 +42,7 @@ class PyomoSolver:
         options = self.options
         if self.name == "ipopt":
             # The iteration count is read from the log.
-            options = ipopt_options(start, {"nlp_scaling_method": "user-scaling", "print_level": 3, **options})
+            options = ipopt_options(nlp, start, {"nlp_scaling_method": "user-scaling", "print_level": 3, **options})
         with LoggingIntercept(module="pyomo"):
             solver = pyo.SolverFactory(self.name, **({"executable": self.executable} if self.executable else {}))
             if not solver.available(exception_flag=False):

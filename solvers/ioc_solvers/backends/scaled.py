@@ -1,7 +1,5 @@
 """An NLP as the callbacks that an in-process solver calls, in scaled units."""
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from ioc_solvers.arrays import Array
 from ioc_solvers.assembly import Derivatives
+from ioc_solvers.interrupts import interruptible
 from ioc_solvers.nlp import Iterate, Nlp
 
 _NO_PARAMETERS = np.zeros((1, 0))
@@ -95,17 +94,7 @@ class ScaledNlp:
     @contextmanager
     def solving(self) -> Iterator[None]:
         """Hold back Ctrl-C and callbacks' exceptions while the solver winds down, then raise them."""
-
-        def interrupt(*_: object) -> None:
-            self.error = KeyboardInterrupt()
-
-        hold = threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGINT))
-        previous = signal.signal(signal.SIGINT, interrupt) if hold else None
-        try:
-            with np.errstate(all="ignore"):
-                yield
-        finally:
-            if hold:
-                signal.signal(signal.SIGINT, previous)
-            if self.error is not None:
-                raise self.error
+        with interruptible(deferred=True), np.errstate(all="ignore"):
+            yield
+        if self.error is not None:
+            raise self.error

@@ -1,0 +1,175 @@
+"""Users' own losses, priors and restrictions, warm starts, and comparisons."""
+
+import casadi as ca
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize
+
+import ioc_models as ioc
+from studies.problems import BOUNDED_CARTPOLE, CARTPOLE, noisy
+from tests.models import SHARES, assert_recovers, shared_forces, squares
+
+METHODS = [None, ioc.OneLevel(), ioc.Bilevel()]
+
+
+def by_scipy(data, loss=np.square, penalty=lambda w: 0, constraints=(), noise=0.2):
+    """The same fit from the closed form of `squares`."""
+
+    def objective(w):
+        predicted = data.to_numpy().sum(axis=1, keepdims=True) / w / (1 / w).sum()
+        return loss((predicted - data.to_numpy()) / noise).sum() + penalty(w)
+
+    constraints = constraints or [{"type": "eq", "fun": lambda w: w.sum() - 1}]
+    result = optimize.minimize(
+        lambda w: objective(w) / 100,
+        [0.2, 0.3, 0.5],
+        jac="3-point",
+        method="SLSQP",
+        bounds=[(0.01, 9)] * 3,
+        constraints=constraints,
+        tol=1e-14,
+    )
+    return dict(zip(SHARES, result.x))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("loss", "formula"),
+    [
+        (ioc.Huber(1.0), lambda r: np.where(abs(r) < 1, r**2, 2 * abs(r) - 1)),
+        (lambda r: ca.log(1 + r**2), lambda r: np.log(1 + r**2)),
+    ],
+)
+def test_robust_losses(method, loss, formula):
+    data = shared_forces(40, noise=0.2)
+    data.loc[:3, "c"] += 5
+    fit = ioc.fit(squares(), data, method, noise=0.2, loss=loss)
+    assert_recovers(fit, by_scipy(data, formula), 1e-5)
+    assert abs(fit.estimates["c"] - 0.5) < 0.4 * abs(ioc.fit(squares(), data, noise=0.2).estimates["c"] - 0.5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_prior_and_sparsity_penalty(method):
+    m, data = squares(), shared_forces(noise=0.2)
+    m.prior(m["a"], 0.3, 0.004)
+    m.penalize(300 * ca.sqrt(m["b"] + 0.01))
+    expected = by_scipy(data, penalty=lambda w: ((w[0] - 0.3) / 0.004) ** 2 + 300 * np.sqrt(w[1] + 0.01))
+    assert_recovers(ioc.fit(m, data, method, noise=0.2), expected, 1e-5)
+
+
+@pytest.mark.parametrize("method", [*METHODS, ioc.KKTResidual()])
+def test_order_and_own_normalisation(method):
+    m, data = squares(normalise=False), shared_forces(noise=0.2)
+    m.subject_to([m["a"] >= m["b"], m["a"] ** 2 + m["b"] ** 2 + m["c"] ** 2 == 1])
+    fit = ioc.fit(m, data, method, noise=0.2)
+    assert fit.estimates["a"] == pytest.approx(fit.estimates["b"], rel=1e-6)
+    assert np.linalg.norm(fit.estimates) == pytest.approx(1)
+    if not isinstance(method, ioc.KKTResidual):
+        constraints = [{"type": "eq", "fun": lambda w: [w @ w - 1, w[0] - w[1]]}]
+        assert_recovers(fit, by_scipy(data, constraints=constraints), 1e-5)
+
+
+@pytest.mark.parametrize("method", [*METHODS, ioc.KKTResidual()])
+def test_weights_per_subject_beside_a_shared_exponent(method):
+    m = ioc.Static()
+    x = m.variable(["a", "b"], lower=0)
+    m.subject_to(ca.sum1(x) == m.given("total"))
+    m.minimize(m.weighted({"first": x[0] ** m.unknown("power", lower=1.1), "second": x[1] ** 2}, per="subject"))
+    truth = {"power": 3, "first[ann]": 0.3, "second[ann]": 0.7, "first[bo]": 0.6, "second[bo]": 0.4}
+    data = ioc.solve(m, truth, {"total": np.linspace(1, 5, 12), "subject": ["ann", "bo"] * 6})
+    fit = ioc.fit(m, data, method)
+    assert_recovers(fit, truth, 1e-5)
+    with pytest.raises(ioc.DataError, match=r"first\[cy\]"):
+        fit.predict(data.assign(subject="cy"))
+
+
+def test_weights_that_vary_along_the_movement():
+    m = ioc.Trajectory(ioc.Shooting(20), duration=2.0)
+    q = m.path("q")
+    m.match(m.at_start(q))
+    costs = {"early": (1 - m.phase) * q**2, "late": m.time / 2 * q**2, "effort": m.der(q) ** 2}
+    m.minimize(m.weighted({name: m.integral(cost) for name, cost in costs.items()}))
+    truth = {"early": 0.1, "late": 0.6, "effort": 0.3}
+    assert_recovers(ioc.fit(m, ioc.solve(m, truth, {"q": [1.0, -2.0]})), truth)
+
+
+class Suboptimality:
+    def formulate(self, trial):
+        best = trial.trajectory()
+        trial.require_optimal(best)
+        trial.minimize(trial.cost(trial.observed) - trial.cost(best))
+
+
+def test_own_formulation_gets_back_ends_and_verification(any_solver):
+    fit = ioc.fit(
+        squares(), shared_forces(), Suboptimality(), start={"a": 0.3, "b": 0.3, "c": 0.4}, solver=any_solver()
+    )
+    assert_recovers(fit, SHARES, 1e-5)
+
+
+def test_a_senseless_formulation_is_rejected():
+    class Senseless:
+        def formulate(self, trial):
+            trial.minimize((trial.unknown("a") - 0.6) ** 2)
+
+    with pytest.raises(ioc.FitError, match="times worse"):
+        ioc.fit(squares(), shared_forces(noise=0.05), Senseless())
+
+
+@pytest.mark.parametrize("problem", [CARTPOLE, BOUNDED_CARTPOLE], ids=lambda p: p.name)
+def test_primal_dual_start_halves_the_iterations(problem, in_process_solver):
+    model, data = problem.model(), noisy(problem.simulate(), problem.columns, 0.02, 0)
+    changed = noisy(data, problem.columns, 0.002, 1)
+    first = ioc.fit(model, data)
+    cold, warm = (
+        ioc.fit(model, changed, ioc.OneLevel(), start=start, solver=in_process_solver()) for start in (None, first)
+    )
+    assert_recovers(warm, cold.estimates.to_dict(), 1e-4)
+    assert 2 * warm.diagnostics.steps[0].iterations <= cold.diagnostics.steps[0].iterations
+
+
+def noisy_forces(seed):
+    return shared_forces(noise=0.1, seed=seed)
+
+
+def test_compare_has_a_row_for_everything():
+    table = ioc.compare(
+        squares(), {"noisy": noisy_forces, "empty": pd.DataFrame()}, [None, ioc.OneLevel(), ioc.KKTResidual()],
+        solvers={"full": ioc.Ipopt(), "cut": ioc.Ipopt(max_iter=0)}, starts=[None, "random", ioc.ANIO()], seeds=[0, 1], truth=SHARES,
+    )  # fmt: skip
+    assert len(table) == 72
+    assert (table.query("data == 'empty'")["verdict"] == "error").all()
+    assert (table.query("data == 'noisy' and method == 'OneLevel' and solver == 'cut'")["verdict"] == "rejected").all()
+    good = table.query("data == 'noisy' and solver == 'full'")
+    assert (good["verdict"] == "ok").all()
+    assert good["truth_error"].between(1e-5, 0.02).all()
+    assert good.query("method == 'OneLevel'")["ipopt"].str.contains("IPOPT").all()
+
+
+def test_multistart_is_the_same_for_any_number_of_workers():
+    one, two = (ioc.multistart(squares(), noisy_forces(0), starts=4, n_jobs=jobs) for jobs in (1, 2))
+    pd.testing.assert_frame_equal(one.runs.filter(regex="value|iter"), two.runs.filter(regex="value|iter"), rtol=1e-9)
+    assert_recovers(two.best, ioc.fit(squares(), noisy_forces(0)).estimates.to_dict(), 1e-5)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_interrupted_comparison_resumes(tmp_path, monkeypatch, named):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    calls = []
+
+    def data(seed):
+        calls.append(seed)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return noisy_forces(seed)
+
+    with pytest.raises(KeyboardInterrupt, match="3 of 5 runs are kept"):
+        ioc.compare(squares(), data, seeds=range(5), checkpoint=tmp_path / "runs" if named else None)
+    (path,) = tmp_path.iterdir()
+    path.write_text(path.read_text() + '[3, {"verd')
+    resumed = ioc.compare(squares(), data, seeds=range(5), checkpoint=path)
+    assert calls == [0, 1, 2, 3, 3, 4]
+    pd.testing.assert_series_equal(resumed["loss"], ioc.compare(squares(), noisy_forces, seeds=range(5))["loss"])
+    with pytest.raises(ioc.DataError, match="not a checkpoint of this job"):
+        ioc.compare(squares(), data, seeds=range(6), checkpoint=path)
