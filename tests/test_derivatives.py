@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, sparse
 
 from ioc_solvers import Assembly, Family, Kernel, Pattern
+from ioc_solvers.compiled import Compiled
 from ioc_solvers.newton import newton, system_at
 from ioc_solvers.quadratic import least_squares
 from ioc_solvers.tape import SX_ARITHMETIC, Tape
@@ -61,6 +62,25 @@ def test_assembly_agrees_with_plain_casadi(seed):
         found = [ours.cost[k], ours.rows[k], ours.gradient[k], *matrices, mixed[k].T]
         for value, expected in zip(found, plain(*(point[k] for point in points))):
             np.testing.assert_allclose(np.ravel(value), expected.full().ravel(), atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("count", [7, 1500, 5001])
+def test_every_way_of_evaluating_agrees_with_casadi(seed, count):
+    rng = np.random.default_rng(seed)
+    x, y = ca.SX.sym("x", 3), ca.SX.sym("y", 2)
+    first = random_expression(rng, ca.vertsplit(ca.vertcat(x, y)), 5)
+    odd = [
+        ca.if_else(x[0] > 0, 2 * x[1], ca.sqrt(-x[0])),
+        ca.fmax(x[0], 1) ** y[0],
+        ca.erf(x[0]) if seed == 0 else 1 / y[1],
+    ]
+    compiled = Compiled(
+        [x, y], [ca.vertcat(first, x[1], 2.5, first, *odd), ca.jacobian(ca.vertcat(*odd, first), x).nz[:]]
+    )
+    points = [rng.normal(size=(count, 3)), rng.normal(size=(count, 2))]
+    for found, expected in zip(compiled(*points), compiled.function(*(values.T for values in points))):
+        np.testing.assert_allclose(found, expected.full().T, rtol=1e-9, atol=1e-12)
 
 
 def family_of(x, p, cost, rows, inequality):

@@ -53,7 +53,9 @@ FITS = {
     "shooting": lambda: ioc.fit(point_mass(ioc.Shooting(15), estimate=True), approaches(5, noise=0.02)),
     "path": lambda: ioc.fit(two_bar(), two_bar_recording([60, -120], 21), ioc.Projection()),
     "additive": lambda: ioc.fit(
-        force_sharing.model(ioc.Polynomial(3)), noisy(force_sharing.main_points(6), force_sharing.NAMES, 0.05, 0)
+        force_sharing.model(ioc.Polynomial(3)),
+        noisy(force_sharing.main_points(6), force_sharing.NAMES, 0.05, 0),
+        ioc.NOP(estimate_sides=True),
     ),
     "bounds": _muscles,
     "labelled": _labelled,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol, runtime_checkable
 
 import casadi as ca
@@ -38,7 +39,7 @@ class Polynomial:
 
     def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
         degrees = np.arange(1, self.degree + 1)
-        powers = ca.vertsplit(((x - mean) / spread) ** ca.DM(degrees))
+        powers = accumulate([(x - mean) * (1 / spread)] * self.degree, ca.times)
         # The binomial theorem, less the constant term.
         binomials = ca.DM([[math.comb(j, i) for j in degrees] for i in degrees])
         shifts = (-mean) ** ca.DM(np.maximum(degrees - degrees[:, None], 0))

@@ -95,9 +95,8 @@ def batches_of(
                 "Check its givens, or remove the constraint that repeats the others."
             )
     by_column = [np.array([table.get(name, 1.0) for name in recording.columns]) for table in (noise, spreads)]
-    owner_scale = np.array(
-        [spreads.get(owner.name, np.nan) if owner.name in recording.columns else np.nan for owner in direct.owners]
-    )
+    recorded = {name: spreads.get(name, np.nan) for name in recording.columns}
+    owner_scale = np.array([recorded.get(owner.name, np.nan) for owner in direct.owners])
     observed = np.broadcast_to(0.0, (count, direct.family.size))
     whole = Batch(
         number, np.arange(count), direct, recording, parameters, index, estimated, *by_column, owner_scale, observed

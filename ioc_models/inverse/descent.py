@@ -168,7 +168,7 @@ def descend(
 
     It also stops on arriving at a `known` minimum, and returns that.
     """
-    damping, secant = _LEAST_DAMPING, Secant(len(values))
+    damping, secant, last_promise = _LEAST_DAMPING, Secant(len(values)), np.inf
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     for iteration in range(iterations):
         model = objective.quadratic(here)
@@ -201,7 +201,11 @@ def descend(
                 damping = _LEAST_DAMPING
                 continue
             there, new_loss = objective.move(here, moved, factors, 0.5**rejections)
-            if new_loss < loss:
+            # A gain below the rounding of the loss cannot be seen in it. The model is trusted while its promises shrink.
+            unseen = promised < 1e-13 * loss and new_loss < loss * (1 + 1e-12)
+            if unseen and promised > 0.25 * last_promise:
+                return Descent(values, here, loss, iteration, converged=True)
+            if new_loss < loss or unseen:
                 break
             if np.isinf(new_loss) and (pushes >= 2).any():
                 pushes[:] = -2
@@ -212,7 +216,7 @@ def descend(
         else:
             return Descent(values, here, loss, iteration, converged=promised <= 1e-4 * loss)
         pushes = np.where((moved == lower) | (moved == upper), pushes + 1, np.minimum(pushes, 0))
-        achieved = (loss - new_loss) / promised
+        achieved, last_promise = 1.0 if unseen else (loss - new_loss) / promised, promised
         if achieved < 0.25:
             step = (moved - values) * stepper.scale
             damping = max(2 * damping, (moved - values) @ model.gram @ (moved - values) / max(step @ step, 1e-300))

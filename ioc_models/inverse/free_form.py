@@ -16,6 +16,7 @@ from ioc_solvers import Array
 
 _GRID = np.linspace(0, 1, 61)
 _LEAST_CURVATURE = 0.05  # of the mean curvature, where convexity has to be imposed
+_MARGIN = 0.1
 _MOST_AVERAGED = 20_000
 
 Scaling = Literal["curvature", "sum", "standardised sum"]
@@ -74,6 +75,16 @@ def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
     return replace(problem, restrictions=restrictions, gauge_directions=directions if len(rows) else None)
 
 
+def _curvature_rows(problem: InverseProblem, units: Array, margin: float) -> Array:
+    """By term and grid point, the row that gives f'' from the values. `margin` widens the range at both ends."""
+    rows = np.zeros((len(units), len(_GRID), len(problem.unknowns)))
+    for k, form in enumerate(problem.unknowns.free_forms):
+        least, greatest = form.settings[2:]
+        grid = least + (greatest - least) * (_GRID * (1 + 2 * margin) - margin)
+        rows[k][:, form.positions] = np.nan_to_num(form.basis(grid, 2), posinf=0, neginf=0) * units[k]
+    return rows
+
+
 def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[InverseProblem, Point]:
     """The problem with these rules among its restrictions, and its closed-form solution."""
     unknowns, forms = problem.unknowns, problem.unknowns.free_forms
@@ -106,15 +117,14 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
     if not rules.convex:
         return problem, point
 
-    grids = np.zeros((len(forms), len(_GRID), len(unknowns)))
-    for k, form in enumerate(forms):
-        least, greatest = form.settings[2:]
-        grids[k][:, form.positions] = (
-            np.nan_to_num(form.basis(least + (greatest - least) * _GRID, 2), posinf=0, neginf=0) * units[k]
-        )
+    grids = _curvature_rows(problem, units, 0.0)
     lowest = (grids @ point.values).min(axis=1)
     if lowest.min() <= 0 and _is_exact(problem, point):
         return problem, point  # the data prove this cost, and the verification asks only that they are minima
+    if lowest.min() <= 0:
+        # Data this noisy also put some predictions just outside their own range.
+        grids = _curvature_rows(problem, units, _MARGIN)
+        lowest = (grids @ point.values).min(axis=1)
     usual = abs(means.mean(axis=0) @ point.values)
     floors = np.minimum(_LEAST_CURVATURE * usual, np.where(lowest > 0, lowest / 2, np.inf))
     ruled = np.concatenate(blocks)

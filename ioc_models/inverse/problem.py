@@ -69,6 +69,11 @@ class Batch:
     def angles(self) -> Array:
         return np.array([name in self.direct.declaration.angles for name in self.recording.columns], bool)
 
+    def by_owner(self, by_column: Array, unrecorded: float) -> Array:
+        """A number for each signal or constant, from one for each recorded column."""
+        numbers = dict(zip(self.recording.columns, by_column))
+        return np.array([numbers.get(owner.name, unrecorded) for owner in self.direct.owners])
+
     def errors(self, predicted: Array) -> Array:
         """Predicted less recorded, in the data's units. It has no meaning where `weights` is zero."""
         errors = predicted - self.targets

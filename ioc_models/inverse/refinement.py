@@ -66,7 +66,7 @@ def refine(
     """From a solved point to within about `precision` standard errors of the nearest best fit."""
     return descend(
         Distance(problem), point.values, point, problem.restrictions, groups=problem.unknowns.scale_groups,
-        relative=max(precision**2 / problem.degrees_of_freedom, 1e-14), absolute=_EXACT**2 * problem.signal / problem.cells,
+        relative=precision**2 / problem.degrees_of_freedom, absolute=min(_EXACT, 1e-2 * precision) ** 2 * problem.signal / problem.cells,
         iterations=iterations, known=known,
     )  # fmt: skip
 

@@ -16,10 +16,8 @@ SLACK = 0.1
 
 def metric_of(problem: InverseProblem, batch: Batch) -> Array:
     """The metric of the scaled variables in which distances count as the noise says: a diagonal, or a matrix."""
-    columns = batch.recording.columns
     ratios = batch.noise / batch.spread * np.sqrt(problem.signal / problem.cells)
-    relative = np.array([ratios[columns.index(o.name)] if o.name in columns else 1.0 for o in batch.direct.owners])
-    units, metric = batch.direct.scales(batch.owner_scale * relative)
+    units, metric = batch.direct.scales(batch.owner_scale * batch.by_owner(ratios, 1.0))
     ratio = batch.scale / units
     return ratio**2 if metric is None else metric * np.outer(ratio, ratio)
 

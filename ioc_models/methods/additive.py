@@ -84,7 +84,18 @@ class NOP:
             return min(
                 estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
             )
-        return OneLevel().attempt(job, self._presolved(job, problem), problem, "NOP")
+        start, restrictions = self._presolved(job, problem), problem.restrictions
+        if start.solved:
+            # Convexity rows with room to spare would only slow the solver, unless its answer turns out to need them.
+            needed = (restrictions.kinds != "convexity") | (
+                restrictions.matrix @ start.values < 1.2 * restrictions.row_lower
+            )
+            estimate = OneLevel().attempt(
+                job, start, replace(problem, restrictions=restrictions.keeping(needed)), "NOP"
+            )
+            if restrictions.violation(estimate.point.values) < 1e-8:
+                return replace(estimate, problem=problem)
+        return OneLevel().attempt(job, start, problem, "NOP")
 
     @staticmethod
     def _presolved(job: Job, problem: InverseProblem) -> Point:
@@ -93,6 +104,6 @@ class NOP:
         solved = solve_all(problem, start, thorough=False)
         if not solved.solved:
             return start
-        result = refine(problem, solved, precision=1e-7)
+        result = refine(problem, solved, precision=1e-10)
         job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
         return solve_all(problem, result.here)

@@ -21,6 +21,9 @@ from ioc_models.methods.one_level import OneLevel
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
+_ROWS_PER_COEFFICIENT = (
+    20  # from here on, the bias of matched right-hand sides outweighs the variance of estimating them
+)
 _WHITE = 0.4  # residuals with less correlation from sample to sample are noise, which no other start can lower
 _SAME = 1e-3  # losses that differ by less than this fraction belong to the same fit
 
@@ -162,14 +165,14 @@ class Default:
 
 
 def _with_sides(job: Job, best: Descent[Point]) -> tuple[InverseProblem, Descent[Point]]:
-    """A free-form cost would absorb the noise in matched right-hand sides, so they are estimated too."""
+    """Noise in matched right-hand sides biases a free-form cost. Estimating them removes that, for more variance."""
     problem = job.problem
-    matched = any(batch.direct.static and batch.direct.declaration.of_kind("matched") for batch in problem.batches)
-    if not (problem.unknowns.free_forms and matched) or is_exact(problem, best.loss):
+    rows = sum(len(b) for b in problem.batches if b.direct.static and b.direct.declaration.of_kind("matched"))
+    enough = rows >= _ROWS_PER_COEFFICIENT * len(problem.unknowns)
+    if not (problem.unknowns.free_forms and enough) or is_exact(problem, best.loss):
         return problem, best
     freed = with_estimated_sides(problem)
     result = refine(freed, best.here)
-    job.note(
-        "estimated right-hand sides", "converged" if result.converged else "stopped", result.loss, result.iterations
-    )
-    return (freed, result) if result.converged else (problem, best)
+    usable = result.converged and solve_all(problem, problem.moved(best.here, result.values), thorough=False).solved
+    job.note("estimated right-hand sides", "converged" if usable else "not used", result.loss, result.iterations)
+    return (freed, result) if usable else (problem, best)

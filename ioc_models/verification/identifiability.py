@@ -47,7 +47,8 @@ class Information:
     summary: Identifiability
 
 
-def _linear_information(problem: InverseProblem, point: Point) -> Information:
+def _local_model(problem: InverseProblem, point: Point) -> tuple[Quadratic, Array]:
+    """The Gauss-Newton model, and a triangular factor of its Jacobian."""
     unknowns = problem.unknowns
     triangles, loss, gain, reference = [], 0.0, 0.0, np.zeros(len(unknowns))
     for batch, state in zip(problem.batches, point.states):
@@ -56,9 +57,12 @@ def _linear_information(problem: InverseProblem, point: Point) -> Information:
         loss, gain, reference = loss + part.loss, gain + part.gain, reference + part.reference
     triangle = np.nan_to_num(triangles[0] if len(triangles) == 1 else triangular(np.vstack(triangles)))
     factor = triangle[:, :-1]
-    model = Quadratic(
-        loss, factor.T @ factor, triangle[:, -1] @ factor, reference_lengths(problem, point.values, reference), gain
-    )
+    reference = reference_lengths(problem, point.values, reference)
+    return Quadratic(loss, factor.T @ factor, triangle[:, -1] @ factor, reference, gain), factor
+
+
+def _decomposed(problem: InverseProblem, point: Point, model: Quadratic, factor: Array) -> Information:
+    unknowns = problem.unknowns
     scale, dead = model.column_scales(unknowns.scale_groups)
     normals = problem.restrictions.equalities(point.values) / scale
     allowed = null_space(normals / positive_or(np.linalg.norm(normals, axis=1))[:, None])[0]
@@ -79,12 +83,16 @@ def _linear_information(problem: InverseProblem, point: Point) -> Information:
     return Information(model, directions[:, null] / scale[:, None], determined, summary)
 
 
-def _with_near_rows_held(problem: InverseProblem, point: Point, margin: float) -> Point | None:
-    """The point with each inequality that has less slack than `margin` spreads taken as active, if there is any."""
+def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
+    """The point with each inequality whose slack is within the noise taken as active, if there is any."""
     states = []
     for batch, state in zip(problem.batches, point.states):
+        squares = ((batch.residuals(state) * batch.noise) ** 2).sum(axis=0)
+        errors = np.sqrt(squares / np.maximum(np.count_nonzero(batch.weights, axis=0), 1))
+        noise = batch.owner_scale * (batch.by_owner(errors / batch.spread, np.median(errors / batch.spread)) + 1e-7)
         system = linearised(batch, state).system
-        active = state.iterates.active | (system.derivatives.rows > -margin * system.row_scale)
+        margin = 3 * batch.family.assembly.row_norms(system.derivatives.jacobian, batch.direct.scales(noise)[0])
+        active = state.iterates.active | (system.derivatives.rows > -margin)
         same = (active == state.iterates.active).all()
         iterates = replace(state.iterates, active=active)
         states.append(
@@ -111,17 +119,19 @@ def _is_level(problem: InverseProblem, point: Point, model: Quadratic, direction
 @np.errstate(all="ignore")
 def information_at(problem: InverseProblem, point: Point) -> Information:
     """Sensitivities see one side of a kink. A fit at the edge of a level stretch of the loss is open on the other."""
-    information = _linear_information(problem, point)
-    if not (problem.has_inequalities and point.solved):
-        return information
-    model = information.model
-    held = _with_near_rows_held(problem, point, min(3 * np.sqrt(model.loss / problem.signal), 0.3) + 1e-7)
-    beyond = information if held is None else _linear_information(problem, held)
+    model, factor = _local_model(problem, point)
+    information = _decomposed(problem, point, model, factor)
+    held = _with_near_rows_held(problem, point) if problem.has_inequalities and point.solved else None
+    beyond = information if held is None else _decomposed(problem, held, *_local_model(problem, held))
     if beyond.summary.rank >= information.summary.rank:
         return information
     scale = model.column_scales(problem.unknowns.scale_groups)[0]
     basis = np.linalg.qr(beyond.open * scale[:, None])[0]
-    axes = (basis @ basis.T)[np.linalg.norm(basis, axis=1) > 1e-3][:20]
-    directions = np.vstack([axes, axes.sum(axis=0)]) / scale
-    level = any(_is_level(problem, point, model, direction) for direction in [*directions, *-directions])
-    return replace(beyond, model=model) if level else information
+    axes = (basis @ basis.T)[np.linalg.norm(basis, axis=1) > 1e-3][:30]
+    level = [axis for axis in axes if any(_is_level(problem, point, model, s * axis / scale) for s in (1, -1))]
+    if not level and any(_is_level(problem, point, model, s * axes.sum(axis=0) / scale) for s in (1, -1)):
+        level = list(axes)
+    if not level:
+        return information
+    rest = null_space(np.vstack([*level, information.open.T * scale]), 1e-6)[0]
+    return _decomposed(problem, point, model, factor / scale @ rest @ rest.T * scale)

@@ -135,7 +135,7 @@ class Assembly:
             if multipliers is None:
                 results.append(pattern.kernel.first(variables, data))
             else:
-                factor = np.full(len(variables), cost_factor)
+                factor = np.full((len(variables), 1), cost_factor)
                 results.append(pattern.kernel.second.evaluate(variables, data, factor, pattern.pick_rows(multipliers)))
         hessian = np.zeros((count, 0))
         if multipliers is not None:

@@ -45,7 +45,7 @@ class Kernel:
     @cached_property
     def first(self) -> Compiled:
         """(variables, data) -> cost, rows, gradient, Jacobian."""
-        return Compiled([self.variables, self.data], self._first_order)
+        return Compiled([self.variables, self.data], self._first_order, often=True)
 
     @cached_property
     def multipliers(self) -> ca.SX:
@@ -70,7 +70,7 @@ class Kernel:
         """(variables, data, cost factor, multipliers) -> as `first`, then the Lagrangian's upper Hessian."""
         hessian = ca.triu(ca.jacobian(self._weighted_gradient, self.variables, {"symmetric": True}))
         inputs = [self.variables, self.data, self._cost_factor, self.multipliers]
-        return SparseFunction(Compiled(inputs, [*self._first_order, hessian]), *entries(hessian))
+        return SparseFunction(Compiled(inputs, [*self._first_order, hessian], often=True), *entries(hessian))
 
     def by_data(self, count: int, *, stationarity: bool) -> SparseFunction:
         """The derivative by the first `count` data of the rows, or of stationarity stacked on the rows.
@@ -81,5 +81,7 @@ class Kernel:
             inputs = [self.variables, self.data, *([self.multipliers] if stationarity else [])]
             outputs = ca.vertcat(self.stationarity, self.rows) if stationarity else self.rows
             matrix = ca.jacobian(outputs, self.data[:count, 0])
-            self._by_data[count, stationarity] = SparseFunction(Compiled(inputs, [matrix]), *entries(matrix))
+            self._by_data[count, stationarity] = SparseFunction(
+                Compiled(inputs, [matrix], often=True), *entries(matrix)
+            )
         return self._by_data[count, stationarity]

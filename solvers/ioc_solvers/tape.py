@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import casadi as ca
@@ -33,21 +34,24 @@ class Tape:
 
     @classmethod
     def record(cls, inputs: ca.SX, outputs: ca.SX) -> "Tape":
-        function = ca.Function("tape", [inputs], [ca.densify(outputs)])
+        return cls.of(ca.Function("tape", [inputs], [ca.densify(outputs)]))
+
+    @classmethod
+    def of(cls, function: ca.Function) -> "Tape":
+        """The nonzeros of all inputs count as one vector, and so do those of all outputs."""
+        first_in = list(accumulate((function.nnz_in(k) for k in range(function.n_in())), initial=0))
+        first_out = list(accumulate((function.nnz_out(k) for k in range(function.n_out())), initial=0))
         steps: list[tuple[Any, ...]] = []
         holder: dict[int, int] = {}  # CasADi reuses its work slots; a tape gives each value its own step
-        results = [0] * outputs.numel()
+        results = [0] * first_out[-1]
         for k in range(function.n_instructions()):
-            code, reads, writes = (
-                function.instruction_id(k),
-                function.instruction_input(k),
-                function.instruction_output(k),
-            )
+            code, reads = function.instruction_id(k), function.instruction_input(k)
+            writes = function.instruction_output(k)
             if code == ca.OP_OUTPUT:
-                results[writes[1]] = holder[reads[0]]
+                results[first_out[writes[0]] + writes[1]] = holder[reads[0]]
                 continue
             if code == ca.OP_INPUT:
-                steps.append(("input", reads[1]))
+                steps.append(("input", first_in[reads[0]] + reads[1]))
             elif code == ca.OP_CONST:
                 steps.append(("const", function.instruction_constant(k)))
             elif code in _NAMES:
@@ -56,6 +60,15 @@ class Tape:
                 raise UnsupportedOperationError("a call to a compiled or external function")
             holder[writes[0]] = len(steps) - 1
         return cls(steps, results)
+
+    def without_repeats(self) -> "Tape":
+        """With each distinct step once. Differentiation repeats many."""
+        distinct: dict[tuple[Any, ...], int] = {}
+        places: list[int] = []
+        for step in self.steps:
+            key = tuple(step) if step[0] in ("input", "const") else (step[0], *[places[k] for k in step[1:]])
+            places.append(distinct.setdefault(key, len(distinct)))
+        return Tape(list(distinct), [places[output] for output in self.outputs])
 
     def uses(self) -> list[int]:
         """How often each step's value is read."""

@@ -119,7 +119,9 @@ def to_pyomo(nlp: Nlp, x: Array) -> PyomoModel:
     try:
         for pattern in assembly.patterns:
             kernel = pattern.kernel
-            tape = Tape.record(ca.vertcat(kernel.variables, kernel.data), ca.cse(ca.vertcat(kernel.cost, kernel.rows)))
+            tape = Tape.record(
+                ca.vertcat(kernel.variables, kernel.data), ca.vertcat(kernel.cost, kernel.rows)
+            ).without_repeats()
 
             def keep(step: int, value: Any, uses: list[int] = tape.uses()) -> Any:  # noqa: B008
                 if uses[step] < 2 or isinstance(value, int | float) or not value.is_expression_type():

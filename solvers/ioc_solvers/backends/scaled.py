@@ -42,7 +42,10 @@ class ScaledNlp:
         )
 
     def _values_at(self, x: Array) -> tuple[float, Array]:
-        if self._values is None or not np.array_equal(x, self._values[0]):
+        if self._values is None:
+            # The gradient is wanted at the start anyway, and a good start may need nothing more.
+            self._values = (x.copy(), float(self._first_at(x).cost[0]), self._first_at(x).rows[0])
+        if not np.array_equal(x, self._values[0]):
             cost, rows = self.nlp.assembly.values((x * self.nlp.scale)[None], _NO_PARAMETERS)
             self._values = (x.copy(), float(cost[0]), rows[0])
         return self._values[1:]
