@@ -113,3 +113,15 @@ def nop(points, matrix, degree):
     g = ca.veccat(ca.mtimes(ca.DM(rules), ca.vec(a)) - levels, ca.mtimes(ca.DM((free / spread[:, None]).T), gradient))
     solver = ca.nlpsol("nop", "ipopt", {"x": ca.veccat(a, moves), "f": ca.sumsqr(moves), "g": g}, OPTIONS)
     return float(solver(x0=np.append(anio, np.zeros(moves.numel())), lbg=0, ubg=0)["f"])
+
+
+def static_one_level(cost, matrix, points, count):
+    """A cost with unknowns under matched linear constraints, unrolled in SX. Returns the squared distance."""
+    x, p = ca.SX.sym("x", points.shape[1]), ca.SX.sym("p", count)
+    free = ca.DM(linalg.null_space(matrix))
+    stationarity = ca.Function("stationarity", [x, p], [free.T @ ca.gradient(cost(x, p), x)])
+    moves = ca.SX.sym("s", free.shape[1], len(points))
+    g = ca.vec(stationarity.map(len(points))(points.T + free @ moves, p))
+    solver = ca.nlpsol("static", "ipopt", {"x": ca.veccat(p, moves), "f": ca.sumsqr(moves), "g": g}, OPTIONS)
+    lower = np.append(np.zeros(count), np.full(moves.numel(), -np.inf))
+    return float(solver(x0=np.append(np.ones(count), np.zeros(moves.numel())), lbx=lower, lbg=0, ubg=0)["f"])

@@ -6,14 +6,12 @@ import numpy as np
 
 from ioc_models import limits
 from ioc_models.errors import ModelError
-from ioc_models.inverse.forward import solve_all
 from ioc_models.inverse.free_form import Scaling, ShapeRules
 from ioc_models.inverse.geometry import linear_constraints
-from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import refine
+from ioc_models.inverse.problem import InverseProblem
 from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.methods.one_level import OneLevel
+from ioc_models.methods.one_level import OneLevel, presolved
 
 
 def _require_linear_statics(problem: InverseProblem, name: str, instead: str) -> None:
@@ -84,7 +82,7 @@ class NOP:
             return min(
                 estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
             )
-        start, restrictions = self._presolved(job, problem), problem.restrictions
+        start, restrictions = presolved(job, problem, job.start or job.closed_form), problem.restrictions
         if start.solved:
             # Convexity rows with room to spare would only slow the solver, unless its answer turns out to need them.
             needed = (restrictions.kinds != "convexity") | (
@@ -96,14 +94,3 @@ class NOP:
             if restrictions.violation(estimate.point.values) < 1e-8:
                 return replace(estimate, problem=problem)
         return OneLevel().attempt(job, start, problem, "NOP")
-
-    @staticmethod
-    def _presolved(job: Job, problem: InverseProblem) -> Point:
-        """Gauss-Newton steps cost far less than the solver's, and leave it a primal-dual start."""
-        start = job.start or job.closed_form
-        solved = solve_all(problem, start, thorough=False)
-        if not solved.solved:
-            return start
-        result = refine(problem, solved, precision=1e-10)
-        job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
-        return solve_all(problem, result.here)

@@ -7,10 +7,13 @@ import numpy as np
 from ioc_models.inverse.forward import follow, solve_all
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.refinement import refine
+from ioc_models.inverse.residuals import significant_rise
 from ioc_models.inverse.unknown_limits import release_unreached
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.single_level import Posed
 from ioc_models.methods.trial import Trial
+
+_PLAUSIBLE = 0.01  # a closed form that predicts within a tenth of the spread is worth starting from
 
 
 @dataclass(frozen=True)
@@ -25,15 +28,21 @@ class OneLevel:
         trial.minimize_misfit(x)
 
     def estimate(self, job: Job) -> Estimate:
+        problem = job.problem
         if job.start is not None:
-            solved = solve_all(job.problem, job.start, thorough=False) if job.warm and self.duals else job.start
-            return self.attempt(job, solved if solved.solved else job.start)
-        first = self.attempt(job, job.closed_form)
-        if _verified_loss(first) < 0.1 * job.problem.signal:
-            return first
-        start = job.best_solved_start()
-        second = self.attempt(job, start if start.solved else job.neutral)
-        return second if _verified_loss(second) < _verified_loss(first) else first
+            start = solve_all(problem, job.start, thorough=False) if job.warm and self.duals else job.start
+            # One step along the sensitivities carries the old solution over to the new data.
+            return self.attempt(job, refine(problem, start, iterations=1).here if start.solved else job.start)
+        first = None
+        rough = solve_all(problem, job.closed_form, thorough=False, tolerance=1e-3)
+        if rough.solved and problem.loss_at(rough) < _PLAUSIBLE * problem.signal:
+            first = self.attempt(job, job.closed_form)
+            if _verified_loss(first) <= problem.loss_at(rough) + significant_rise(problem, problem.loss_at(rough)):
+                return first
+            if first.failure and job.chosen_solver:
+                return first  # it may have stopped at a limit that the user set
+        second = self.attempt(job, presolved(job, problem, job.best_solved_start()))
+        return first if first and _verified_loss(first) < _verified_loss(second) else second
 
     def attempt(
         self, job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level"
@@ -49,6 +58,16 @@ class OneLevel:
         if not solved.solved:
             return estimate
         return polished(job, replace(estimate, point=solved))
+
+
+def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:
+    """Gauss-Newton steps cost far less than the solver's, and leave it a primal-dual start."""
+    solved = start if start.solved else solve_all(problem, start, thorough=False, tolerance=1e-4)
+    if not solved.solved:
+        return start
+    result = refine(problem, solved, precision=1e-10)
+    job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
+    return solve_all(problem, result.here)
 
 
 def polished(job: Job, estimate: Estimate) -> Estimate:

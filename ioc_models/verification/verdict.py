@@ -20,7 +20,8 @@ from ioc_solvers import Array
 
 _SEARCHED = {True: 200, False: 10}  # rows of a static table, and trials otherwise
 _NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no second opinion
-_MUCH_WORSE = 3.0
+# How many times the best error is too much. A free-form basis is itself an approximation, so its errors vary more.
+_MUCH_WORSE = {False: 1.5, True: 3.0}
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _second_opinion(problem: InverseProblem, point: Point, information: Informat
         return []
     loss = problem.loss_at(point)
     better = refine(problem, point, precision=1.0, iterations=30).loss
-    if loss <= _MUCH_WORSE**2 * better:
+    if loss <= _MUCH_WORSE[bool(problem.unknowns.free_forms)] ** 2 * better:
         return []
     return [
         f"These values predict the data {np.sqrt(loss / max(better, 1e-18 * loss)):.3g} times worse than others nearby, "

@@ -1,0 +1,1 @@
+"""Times every feature, beside hand-written code where there is any."""

@@ -1,0 +1,46 @@
+"""How one entry is timed."""
+
+import resource
+import sys
+import time
+
+import ioc_models as ioc
+
+
+def timed(call):
+    """The first call's time, the best time, and the result. Slow calls are repeated less."""
+    times = []
+    while len(times) < 16 and (sum(times) < 2 or (len(times) < 2 and times[0] < 6)):
+        began = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - began)
+    return times[0], min(times), result
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def race(prepare, *arguments):
+    ours, forms = prepare(*arguments)
+    first, best, loss = timed(ours)
+    memory = peak_megabytes()
+    theirs, their_loss = min(timed(form)[1:] for form in forms)
+    same = abs(loss - their_loss) <= 1e-5 * their_loss + 1e-9
+    return {
+        "first call": first,
+        "ours": best,
+        "hand-written": theirs,
+        "ratio": theirs / best,
+        "same optimum": same,
+        "peak MB": round(memory),
+    }
+
+
+def alone(prepare, folder, size):
+    try:
+        first, best, _ = timed(prepare(folder, size))
+    except ioc.SolverError as error:  # an optional back end
+        print(error)
+        return {}
+    return {"first call": first, "seconds": best, "peak MB": round(peak_megabytes())}
