@@ -1,14 +1,9 @@
 """Declare the problem that an agent is believed to solve, hand over recordings, and get back its cost."""
 
-from ioc_models import criteria, library, plots
-from ioc_models.analysis.comparison import compare, multistart
-from ioc_models.analysis.planning import check_uniqueness, plan
-from ioc_models.analysis.projected import conditions, rank_bases
-from ioc_models.analysis.resampling import bootstrap
-from ioc_models.analysis.singularity import singularity_map
-from ioc_models.analysis.validation import compare_pooling, cross_validate, select
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from ioc_models.data.files import read
-from ioc_models.data.segments import cut_movement, split_cycles
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
 from ioc_models.declaration.model import Model, Static
 from ioc_models.declaration.trajectory import Trajectory
@@ -16,17 +11,27 @@ from ioc_models.declaration.transcriptions import BSplinePath, PolynomialPath, S
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
 from ioc_models.fitting import fit
 from ioc_models.inverse.losses import Huber
-from ioc_models.methods.additive import ANIO, NOP
-from ioc_models.methods.bilevel import Bilevel
-from ioc_models.methods.kkt_residual import KKTResidual
-from ioc_models.methods.one_level import OneLevel
-from ioc_models.methods.projection import Projection
-from ioc_models.methods.trial import Trial
-from ioc_models.pyomo_bridge import from_pyomo, to_pyomo
 from ioc_models.results.fit import Fit
-from ioc_models.results.storage import load
 from ioc_models.solving import solve
 from ioc_solvers import CasadiSolver, Cyipopt, Ipopt, PyomoSolver, SolverError
+
+if TYPE_CHECKING:
+    from ioc_models import criteria, library, plots
+    from ioc_models.analysis.comparison import compare, multistart
+    from ioc_models.analysis.planning import check_uniqueness, plan
+    from ioc_models.analysis.projected import conditions, rank_bases
+    from ioc_models.analysis.resampling import bootstrap
+    from ioc_models.analysis.singularity import singularity_map
+    from ioc_models.analysis.validation import compare_pooling, cross_validate, select
+    from ioc_models.data.segments import cut_movement, split_cycles
+    from ioc_models.methods.additive import ANIO, NOP
+    from ioc_models.methods.bilevel import Bilevel
+    from ioc_models.methods.kkt_residual import KKTResidual
+    from ioc_models.methods.one_level import OneLevel
+    from ioc_models.methods.projection import Projection
+    from ioc_models.methods.trial import Trial
+    from ioc_models.pyomo_bridge import from_pyomo, to_pyomo
+    from ioc_models.results.storage import load
 
 __all__ = [
     "ANIO",
@@ -80,3 +85,44 @@ __all__ = [
     "split_cycles",
     "to_pyomo",
 ]
+
+# What a plain fit does not need is imported on first use.
+_MODULES = {
+    "Trial": "methods.trial",
+    "OneLevel": "methods.one_level",
+    "KKTResidual": "methods.kkt_residual",
+    "Bilevel": "methods.bilevel",
+    "ANIO": "methods.additive",
+    "NOP": "methods.additive",
+    "criteria": "criteria",
+    "library": "library",
+    "plots": "plots",
+    "compare": "analysis.comparison",
+    "multistart": "analysis.comparison",
+    "check_uniqueness": "analysis.planning",
+    "plan": "analysis.planning",
+    "conditions": "analysis.projected",
+    "rank_bases": "analysis.projected",
+    "bootstrap": "analysis.resampling",
+    "singularity_map": "analysis.singularity",
+    "compare_pooling": "analysis.validation",
+    "cross_validate": "analysis.validation",
+    "select": "analysis.validation",
+    "cut_movement": "data.segments",
+    "split_cycles": "data.segments",
+    "Projection": "methods.projection",
+    "from_pyomo": "pyomo_bridge",
+    "to_pyomo": "pyomo_bridge",
+    "load": "results.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    return module if name == _MODULES[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.declaration.model import Model
+from ioc_models.errors import ModelError
 from ioc_models.results.fit import Fit
 from ioc_models.results.terms import Terms
 from ioc_solvers import Array
@@ -21,13 +22,14 @@ def difference(terms: Functions, truth: Functions, box: pd.DataFrame | None = No
     `box` has a row of lower and upper ends for each variable; by default it is that of `fit.terms`.
     A cost that needs a negative factor has maxima where the truth has minima, and scores 1.
     """
-    if box is None and not isinstance(terms, Terms):
-        raise ValueError("Functions that are not a fit's terms need a box.")
-    ends = terms.box if box is None and isinstance(terms, Terms) else box
-    assert ends is not None
+    if box is None:
+        if not isinstance(terms, Terms):
+            raise ModelError("Functions that are not a fit's terms need a box.")
+        box = terms.box
     nodes, weights = np.polynomial.legendre.leggauss(64)
-    fitted, true = [], []
-    for name, (lower, upper) in zip(ends.index, ends.to_numpy()):
+    fitted: list[Array] = []
+    true: list[Array] = []
+    for name, (lower, upper) in zip(box.index, box.to_numpy()):
         x = lower + (upper - lower) * (nodes + 1) / 2
         for functions, into in ((terms, fitted), (truth, true)):
             values = np.asarray(functions[name](x), float)

@@ -17,8 +17,7 @@ from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.starts import allowed
 from ioc_models.inverse.transfer import carried
 from ioc_models.methods.default import Default
-from ioc_models.methods.method import Estimate, Job, Method
-from ioc_models.methods.single_level import Formulation, SingleLevel
+from ioc_models.methods.method import Estimate, Formulation, Job, Method
 from ioc_models.results.fit import Fit
 from ioc_models.verification.verdict import verify
 from ioc_solvers import Solver, SolverError
@@ -49,6 +48,8 @@ def as_method(method: object) -> Method:
         if isinstance(method, Method):
             return method
         if isinstance(method, Formulation):
+            from ioc_models.methods.single_level import SingleLevel
+
             return SingleLevel(method)
     raise ModelError(
         f"method takes an object such as ioc.OneLevel(), or one with a formulate(trial) method, not {method!r}."
@@ -78,9 +79,13 @@ def _started(job: Job, start: Start) -> Job:
 
 @np.errstate(all="ignore")
 def prepare(
-    experiments: Sequence[tuple[Model, pd.DataFrame]], method: object, start: Start = None, noise: Noise = None,
-    solver: Solver | None = None, loss: LossFunction = None,
-) -> Job:  # fmt: skip
+    experiments: Sequence[tuple[Model, pd.DataFrame]],
+    method: object,
+    start: Start = None,
+    noise: Noise = None,
+    solver: Solver | None = None,
+    loss: LossFunction = None,
+) -> Job:
     if solver is not None and (isinstance(solver, type) or not hasattr(solver, "solve")):
         raise SolverError(f'solver takes an object such as ioc.Ipopt() or ioc.PyomoSolver("ipopt"), not {solver!r}.')
     began = time.perf_counter()

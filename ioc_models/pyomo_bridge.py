@@ -12,13 +12,13 @@ from ioc_models.declaration.model import Model, Static
 from ioc_models.errors import ModelError
 from ioc_models.inverse.binding import Noise
 from ioc_models.inverse.identification import singular_weights
-from ioc_models.methods.additive import ANIO, NOP, with_estimated_sides
+from ioc_models.methods.additive import ANIO, NOP
 from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
-from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.method import Estimate, Formulation, Job
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.program import RELAXATIONS
 from ioc_models.methods.projection import Projection, normalised
-from ioc_models.methods.single_level import Formulation, Posed
+from ioc_models.methods.single_level import Posed
 from ioc_models.results.fit import Fit
 
 
@@ -39,7 +39,7 @@ def _posed(job: Job, method: object) -> Posed:
             problem, job.start or job.at_recordings(singular_weights(problem, start.values, scaled=True)[0])
         )
     if isinstance(method, NOP):
-        return Posed(OneLevel(), with_estimated_sides(problem) if method.estimate_sides else problem, start)
+        return Posed(OneLevel(), problem.with_estimated_sides() if method.estimate_sides else problem, start)
     if isinstance(method, ANIO | KKTResidual):
         refuse_loss(job, type(method).__name__)
         # Stationarity says nothing of the unknowns that feasibility has settled.
@@ -91,9 +91,14 @@ class PyomoExport:
 
 
 def to_pyomo(
-    model: Model | fitting.Experiments, data: Data | None = None, method: object = None, *,
-    start: fitting.Start = None, noise: Noise = None, loss: fitting.LossFunction = None,
-) -> PyomoExport:  # fmt: skip
+    model: Model | fitting.Experiments,
+    data: Data | None = None,
+    method: object = None,
+    *,
+    start: fitting.Start = None,
+    noise: Noise = None,
+    loss: fitting.LossFunction = None,
+) -> PyomoExport:
     """Write out the NLP of a single-level method, by default `OneLevel()`, with its start as initial values."""
     method = method or OneLevel()
     return PyomoExport(fitting.prepare(fitting.experiments_of(model, data), method, start, noise, loss=loss), method)

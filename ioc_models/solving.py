@@ -58,7 +58,8 @@ def _on_grid(frame: pd.DataFrame, declaration: Declaration) -> pd.DataFrame:
         durations = numbers(frame.iloc[:, found["duration"]]) if "duration" in found else np.zeros(1)
     if not (durations > 0).all():
         raise DataError(
-            "The trials' length is unknown. Give the model a duration, or the conditions a positive 'duration' column or rows with 'time'."
+            "The trials' length is unknown. Give the model a duration, "
+            "or the conditions a positive 'duration' column or rows with 'time'."
         )
     count = declaration.transcription.steps + 1 if isinstance(declaration.transcription, Shooting) else _PATH_SAMPLES
     phases = np.tile(np.linspace(0, 1, count), len(frame))
@@ -85,9 +86,10 @@ def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
 @interruptible()
 @np.errstate(all="ignore")
 def solve(
-    model: Model, values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None,
+    model: Model,
+    values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None,
     conditions: "Data | Mapping[str, Any] | None" = None,
-) -> pd.DataFrame:  # fmt: skip
+) -> pd.DataFrame:
     """Solve the direct problem for chosen values, and return the conditions with every model column filled in.
 
     `conditions` holds the givens and whatever is matched: a table like the data, or one row per trial.

@@ -4,6 +4,8 @@
 methods". Section 4.3 and Figure 3 are in studies.noise_sweep.
 """
 
+from functools import partial
+
 import casadi as ca
 import numpy as np
 import pandas as pd
@@ -150,9 +152,9 @@ def one_constraint():
     box, other = example.box_of(points), {}
     for name in NAMES:
         x = np.linspace(*box.loc[name], 2000)
-        other[name] = lambda at, x=x, y=cumulative_trapezoid(np.gradient(TRUE[name](x), x) ** 4, x, initial=0): (
-            np.interp(at, x, y)
-        )  # noqa: B008
+        other[name] = partial(
+            np.interp, xp=x, fp=cumulative_trapezoid(np.gradient(TRUE[name](x), x) ** 4, x, initial=0)
+        )
     return draw_terms(
         {"same minima": other, "NOP, refused": fitted(points, matrix=MAIN[:1], method=ioc.NOP()).terms}, box
     )

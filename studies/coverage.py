@@ -14,7 +14,7 @@ from studies.problems import CARTPOLE
 
 
 def cases():
-    """Name, model, truth, clean data, noise by column, its correlation from sample to sample, and whether it spares t = 0."""
+    """Name, model, truth, clean data, noise by column, its serial correlation, and whether it spares t = 0."""
     clean, uneven = CARTPOLE.simulate(), {"x": 0.004, "q": 0.03, "dx": 0.02, "dq": 0.08, "u": 0.05}
     yield "cart-pole, 5 trials", CARTPOLE.model(), CARTPOLE.truth, clean, uneven, 0, True
     yield (

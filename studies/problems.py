@@ -127,7 +127,8 @@ CARTPOLE = Control(
     _cartpole, [[0, q, 0, 0] for q in (0, -0.5, -0.25, 0.25, 0.5)],
 )  # fmt: skip
 QUADROTOR = Control(
-    "quadrotor", ["rx", "ry", "rz", "vx", "vy", "vz", "q0", "q1", "q2", "q3", "wx", "wy", "wz"], ["f1", "f2", "f3", "f4"],
+    "quadrotor", ["rx", "ry", "rz", "vx", "vy", "vz", "q0", "q1", "q2", "q3", "wx", "wy", "wz"],
+    ["f1", "f2", "f3", "f4"],
     50, {"Jx": 1, "Jy": 1, "Jz": 1, "mass": 1, "arm": 0.4, "w_p": 1, "w_v": 1, "w_e": 5, "w_w": 1}, 0.1,
     _quadrotor, [[8 * s, 6 * s, 9, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0] for s in (-1, 1)],
 )  # fmt: skip

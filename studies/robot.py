@@ -26,7 +26,10 @@ def chain_urdf(links):
             '<limit lower="-3" upper="3" effort="100" velocity="10"/></joint>'
         )
         parent, offset = f"link{k}", length
-    tip = f'<joint name="end" type="fixed"><parent link="{parent}"/><child link="tip"/><origin xyz="{offset} 0 0" rpy="0 0 0"/></joint>'
+    tip = (
+        f'<joint name="end" type="fixed"><parent link="{parent}"/><child link="tip"/><origin xyz="{offset} 0 0" '
+        'rpy="0 0 0"/></joint>'
+    )
     return "".join([*parts, '<link name="tip"/>', tip, "</robot>"])
 
 

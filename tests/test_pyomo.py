@@ -155,13 +155,21 @@ def _external(m):
     [
         (lambda m: setattr(m.power[2], "domain", pyo.Integers), r"power\[2\] is an integer"),
         (lambda m: m.add_component("clock", dae.ContinuousSet(bounds=(0, 1))), "clock is not discretised"),
-        (lambda m: m.add_component("either", mpec.Complementarity(expr=mpec.complements(m.power[1] >= 0, m.power[2] >= 0))), "either is a Complementarity"),
+        (
+            lambda m: m.add_component(
+                "either", mpec.Complementarity(expr=mpec.complements(m.power[1] >= 0, m.power[2] >= 0))
+            ),
+            "either is a Complementarity",
+        ),
         (_external, "external function black_box"),
         (_units, "units are inconsistent"),
         (lambda m: m.profit.deactivate(), "0 active objectives"),
-        (lambda m: (m.del_component("price"), m.add_component("price", pyo.Param(initialize=1))), "price must be a Param with mutable"),
+        (
+            lambda m: (m.del_component("price"), m.add_component("price", pyo.Param(initialize=1))),
+            "price must be a Param with mutable",
+        ),
     ],
-)  # fmt: skip
+)
 def test_refusals(spoil, message):
     m = dispatch()
     spoil(m)

@@ -35,9 +35,12 @@ def _muscles():
 
 def _labelled():
     data = shared_forces(12, 0.1).assign(
-        subject=pd.Categorical(["é", "=b"] * 6), when=pd.date_range("2020-01-01", periods=12), count=pd.array([1, None] * 6, "Int64"),
-        zoned=pd.date_range("2020-01-01", periods=12, tz="UTC"), mixed=[1, "a", None] * 4,
-    )  # fmt: skip
+        subject=pd.Categorical(["é", "=b"] * 6),
+        when=pd.date_range("2020-01-01", periods=12),
+        count=pd.array([1, None] * 6, "Int64"),
+        zoned=pd.date_range("2020-01-01", periods=12, tz="UTC"),
+        mixed=[1, "a", None] * 4,
+    )
     m = squares(per="subject")
     m.prior(m["a"], 0.2, 1.0)
     return ioc.fit(
@@ -91,7 +94,10 @@ def test_another_process_predicts_identically(tmp_path):
     fit, new = FITS["shooting"](), approaches(3, seed=9)
     fit.save(tmp_path / "fit.ioc")
     new.to_pickle(tmp_path / "new.pickle")
-    script = "import pandas, ioc_models; ioc_models.load('fit.ioc').predict(pandas.read_pickle('new.pickle')).to_pickle('out.pickle')"
+    script = (
+        "import pandas, ioc_models; "
+        "ioc_models.load('fit.ioc').predict(pandas.read_pickle('new.pickle')).to_pickle('out.pickle')"
+    )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     pd.testing.assert_frame_equal(pd.read_pickle(tmp_path / "out.pickle"), fit.predict(new), check_exact=True)
 
@@ -116,11 +122,14 @@ def _pickled_array(name, content):
         (lambda path: path.write_bytes(path.read_bytes()[:900]), "damaged"),
         (lambda path: path.write_text("a,b\n1,2\n"), "not a saved fit"),
         (lambda path: path.unlink(), "cannot be read"),
-        (lambda path: rewritten(path, lambda _, content: content.replace(b'"version": 1', b'"version": 99')), "version 99, which is newer"),
+        (
+            lambda path: rewritten(path, lambda _, content: content.replace(b'"version": 1', b'"version": 99')),
+            "version 99, which is newer",
+        ),
         (lambda path: rewritten(path, lambda _, content: content.replace(b'\\"mul\\"', b'\\"call\\"')), "damaged"),
         (lambda path: rewritten(path, _pickled_array), "damaged"),
     ],
-)  # fmt: skip
+)
 def test_bad_files(tmp_path, spoil, message):
     ioc.fit(squares(), shared_forces()).save(tmp_path / "fit.ioc")
     spoil(tmp_path / "fit.ioc")
@@ -152,7 +161,8 @@ def test_plots_draw_the_fit_on_given_axes():
     fit, axes = FITS["shooting"](), Figure().subplots()
     assert fit.plot([axes]) == [axes]
     np.testing.assert_allclose(axes.lines[1].get_ydata(), fit.predict(fit.data).query("trial == 't0'")["x"], atol=1e-6)
-    assert ioc.plots.weights(fit, axes := Figure().subplots()) is axes
+    axes = Figure().subplots()
+    assert ioc.plots.weights(fit, axes) is axes
     np.testing.assert_allclose(axes.collections[0].get_segments()[0][:, 0], fit.intervals().loc["w"])
     assert ioc.plots.profile(fit.profile("w"), Figure().subplots()).get_xlabel() == "w"
     assert len(ioc.plots.residuals(fit, [Figure().subplots()])[0].lines) == 6
@@ -172,7 +182,10 @@ def test_report_keeps_names_as_text_in_a_browser(tmp_path):
     assert "<script" not in fit._repr_html_()
     browser = shutil.which("chromium")
     require(browser, "chromium")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
     root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         browser,

@@ -135,9 +135,14 @@ def noisy_forces(seed):
 
 def test_compare_has_a_row_for_everything():
     table = ioc.compare(
-        squares(), {"noisy": noisy_forces, "empty": pd.DataFrame()}, [None, ioc.OneLevel(), ioc.KKTResidual()],
-        solvers={"full": ioc.Ipopt(), "cut": ioc.Ipopt(max_iter=0)}, starts=[None, "random", ioc.ANIO()], seeds=[0, 1], truth=SHARES,
-    )  # fmt: skip
+        squares(),
+        {"noisy": noisy_forces, "empty": pd.DataFrame()},
+        [None, ioc.OneLevel(), ioc.KKTResidual()],
+        solvers={"full": ioc.Ipopt(), "cut": ioc.Ipopt(max_iter=0)},
+        starts=[None, "random", ioc.ANIO()],
+        seeds=[0, 1],
+        truth=SHARES,
+    )
     assert len(table) == 72
     assert (table.query("data == 'empty'")["verdict"] == "error").all()
     assert (table.query("data == 'noisy' and method == 'OneLevel' and solver == 'cut'")["verdict"] == "rejected").all()

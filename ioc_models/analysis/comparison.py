@@ -149,9 +149,18 @@ class Multistart:
 
 
 def multistart(
-    model: Model, data: Data, method: Any = None, *, starts: int = 20, seed: int = 0, solver: Any = None,
-    noise: Any = None, loss: Any = None, n_jobs: int | None = None, checkpoint: Checkpoint = None,
-) -> Multistart:  # fmt: skip
+    model: Model,
+    data: Data,
+    method: Any = None,
+    *,
+    starts: int = 20,
+    seed: int = 0,
+    solver: Any = None,
+    noise: Any = None,
+    loss: Any = None,
+    n_jobs: int | None = None,
+    checkpoint: Checkpoint = None,
+) -> Multistart:
     """Run a local method, by default `OneLevel()`, from many random starts."""
     method, frame = method or OneLevel(), as_frame(data, model)
     seeds = range(seed, seed + limits.whole_number("starts", starts, 1, limits.RUNS))
@@ -172,5 +181,5 @@ def multistart(
         raise FitError(
             f"None of the {starts} starts gave a fit that can be trusted. The first said: {runs['message'][0]}"
         )
-    start = _start("random", model, frame, int(passed["seed"][passed["loss"].idxmin()]), noise)
+    start = _start("random", model, frame, int(passed.sort_values("loss")["seed"].iloc[0]), noise)
     return Multistart(fitting.fit(model, frame, method, start=start, noise=noise, solver=solver, loss=loss), runs)

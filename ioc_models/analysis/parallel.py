@@ -42,9 +42,13 @@ def _resumed(path: Path, job: str) -> dict[int, Any]:
 
 
 def run_all(
-    work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], title: str, n_jobs: int | None,
-    checkpoint: Checkpoint = None, job: str | None = None,
-) -> list[Any]:  # fmt: skip
+    work: Callable[..., Any],
+    tasks: Sequence[tuple[Any, ...]],
+    title: str,
+    n_jobs: int | None,
+    checkpoint: Checkpoint = None,
+    job: str | None = None,
+) -> list[Any]:
     """`work(*task)` for each task, in order. With `job`, which identifies the tasks, results must be plain JSON."""
     import joblib
     from tqdm.auto import tqdm
@@ -73,6 +77,7 @@ def run_all(
                 spare.writelines(map(_line, [{"job": job}, *finished.items()]))
             checkpoint = spare.name
         raise KeyboardInterrupt(
-            f"{len(finished)} of {len(tasks)} runs are kept. To resume, repeat the call with checkpoint={str(checkpoint)!r}"
+            f"{len(finished)} of {len(tasks)} runs are kept. To resume, "
+            f"repeat the call with checkpoint={str(checkpoint)!r}"
         ) from None
     return [finished[k] for k in range(len(tasks))]

@@ -34,10 +34,18 @@ def _simulated_fit(
 
 
 def plan(
-    model: Model, values: Mapping[str, float], conditions: Any, noise: float | Mapping[str, float], *,
-    recorded: Sequence[str] | None = None, runs: int = 50, level: float = 0.95, method: Any = None, seed: int = 0,
+    model: Model,
+    values: Mapping[str, float],
+    conditions: Any,
+    noise: float | Mapping[str, float],
+    *,
+    recorded: Sequence[str] | None = None,
+    runs: int = 50,
+    level: float = 0.95,
+    method: Any = None,
+    seed: int = 0,
     n_jobs: int | None = None,
-) -> pd.DataFrame:  # fmt: skip
+) -> pd.DataFrame:
     """Simulate a design at these values, add noise, fit, and report by unknown what would be recovered.
 
     The recorded columns are `recorded`, or else those that `noise` names, or else all of them.
@@ -65,10 +73,14 @@ def plan(
     covered = ((lower <= truth) & (truth <= upper)).where(estimate.notna()).astype(float)
     return pd.DataFrame(
         {
-            "truth": truth, "determined": estimate.notna().sum() / runs, "bias": estimate.mean() - truth,
-            "deviation": estimate.std(), "interval width": (upper - lower).median(), "coverage": covered.mean(),
+            "truth": truth,
+            "determined": estimate.notna().sum() / runs,
+            "bias": estimate.mean() - truth,
+            "deviation": estimate.std(),
+            "interval width": (upper - lower).median(),
+            "coverage": covered.mean(),
         }
-    )  # fmt: skip
+    )
 
 
 def check_uniqueness(model: Model, design: Data, noise: float = 0.0) -> Uniqueness:

@@ -54,7 +54,7 @@ class Singularity:
 
 @dataclass(frozen=True)
 class Feasibility:
-    """The SVD weights, the negative ones, and the worst violation of a constraint that is not eliminated, in spreads."""
+    """The SVD weights, the negative ones, and the worst violation of a remaining constraint, in spreads."""
 
     weights: dict[str, float]
     negative: tuple[str, ...]

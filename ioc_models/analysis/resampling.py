@@ -12,6 +12,8 @@ from ioc_models.data.files import Data
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
 from ioc_models.fitting import as_method
+from ioc_models.inverse.descent import Quadratic
+from ioc_models.inverse.problem import InverseProblem
 from ioc_models.inverse.refinement import refine
 from ioc_models.methods.additive import NOP
 from ioc_models.methods.bilevel import Bilevel
@@ -40,6 +42,12 @@ def method_of(fit: Fit) -> object:
     return fit._method
 
 
+def _well_determined(model: Quadratic, problem: InverseProblem) -> bool:
+    """Whether the Gram matrix alone shows that nothing is open, which saves the exact analysis."""
+    scale, dead = model.column_scales(problem.unknowns.scale_groups)
+    return not dead.any() and bool(np.linalg.eigvalsh(model.gram / np.outer(scale, scale))[0] > 1e-8)
+
+
 @np.errstate(all="ignore")
 def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tuple[list[float], list[str]] | None:
     """The values for one resample, and the unknowns that it leaves open. None if it cannot be fitted."""
@@ -56,6 +64,8 @@ def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tupl
         result = refine(problem, point, precision=1e-2)
         if not result.converged:
             return None
+        if result.model and not problem.has_inequalities and _well_determined(result.model, problem):
+            return result.values.tolist(), []
         return result.values.tolist(), list(information_at(problem, result.here).summary.undetermined)
     verified = verify(as_method(fit._method).estimate(Job(problem)))
     if not verified.shown.solved:
@@ -142,7 +152,8 @@ def bootstrap(
     done = [run for run, result in enumerate(results) if result is not None]
     if len(done) < 0.9 * runs:
         raise FitError(
-            f"{runs - len(done)} of {runs} resamples could not be fitted, so the rest would mislead. Bound the unknowns.",
+            f"{runs - len(done)} of {runs} resamples could not be fitted, so the rest would mislead. "
+            "Bound the unknowns.",
             fit,
         )
     if len(done) < runs:

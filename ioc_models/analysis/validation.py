@@ -100,16 +100,20 @@ def _fold(
     trials = sum(int(flags.sum()) for flags in held)
     try:
         trained = fitting.fit(
-            [(models[k], _rows(problem.experiments[k], ~held[k])) for k in kept], method=method_of(fit),  # type: ignore[arg-type]
-            noise={name: noise for name, (noise, _) in columns.items()}, loss=problem.loss,
-        )  # fmt: skip
+            [(models[k], _rows(problem.experiments[k], ~held[k])) for k in kept],
+            method=method_of(fit),  # type: ignore[arg-type]
+            noise={name: noise for name, (noise, _) in columns.items()},
+            loss=problem.loss,
+        )
     except FitError as error:
         return {_FITTED: {"trials": trials, "failed": trials, "problem": str(error)}}, fit.estimates * np.nan, {}
     predictors = {
         k: Predictor(trained._verified, e.direct.declaration, _rows(e, held[k]), kept.index(k) if k in kept else None)
-        for k, e in enumerate(problem.experiments) if held[k].any()
-    }  # fmt: skip
-    rows, predictions = {}, {}
+        for k, e in enumerate(problem.experiments)
+        if held[k].any()
+    }
+    rows = {}
+    predictions: dict[int, pd.DataFrame] = {}
     for cost, values in (
         {_FITTED: trained._verified.point.values} | (_simple_costs(trained) if baselines else {})
     ).items():
@@ -146,9 +150,16 @@ def _assigned(groups: Groups, strata: Groups | None, folds: int | None, seed: in
 
 
 def cross_validate(
-    fit: Fit, by: str | None = None, *, folds: int | None = None, baselines: bool = True, score: Score = None,
-    within: str | None = None, seed: int = 0, n_jobs: int | None = None,
-) -> CrossValidation:  # fmt: skip
+    fit: Fit,
+    by: str | None = None,
+    *,
+    folds: int | None = None,
+    baselines: bool = True,
+    score: Score = None,
+    within: str | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> CrossValidation:
     """Repeat a fit without each group in turn, and predict that group. More than 12 groups go into 5 folds.
 
     `baselines` adds equal weights and each cost alone. `score(observed, predicted)` adds a measure of your own.
@@ -161,7 +172,7 @@ def cross_validate(
     fold_of = _assigned(groups, groups_by(problem.experiments, within) if within else None, folds, seed)
     held = [[fold_of[codes] == fold for codes in groups.codes] for fold in range(fold_of.max() + 1)]
     results = run_all(_fold, [(fit, each, baselines, score) for each in held], "cross-validation", n_jobs)
-    rows = {}
+    rows: dict[tuple[int, str], dict[str, Any]] = {}
     for fold, (costs, _, _) in enumerate(results):
         labels = [groups.labels[k] for k in np.flatnonzero(fold_of == fold)]
         rows |= {
@@ -186,7 +197,7 @@ def cross_validate(
 def _ranked(fits: Mapping[Any, Fit], by: str | None, options: Mapping[str, Any]) -> pd.DataFrame:
     rows = {}
     for name, fit in fits.items():
-        row: dict[str, Any] = {"unknowns": len(fit.values), "training error": fit.diagnostics.relative_error}
+        row: dict[Any, Any] = {"unknowns": len(fit.values), "training error": fit.diagnostics.relative_error}
         if fit.ok:
             result = cross_validate(fit, by, baselines=False, **options)
             row |= result.summary.loc[_FITTED].to_dict() | {

@@ -108,7 +108,8 @@ def _factor(
         return np.pi / 180
     if (in_degrees and name != "time" and largest > 2 * np.pi + 0.1) or unit.lower().split("/")[0] in _DEGREES:
         raise DataError(
-            f"{source} gives angles in degrees, and the column {name!r} may be one. Pass degrees=[{name!r}] to ioc.read "
+            f"{source} gives angles in degrees, and the column {name!r} may be one. "
+            f"Pass degrees=[{name!r}] to ioc.read "
             f"to convert it to radians, or scale={{{name!r}: 1}} to keep it."
         )
     if name == "time" and unit.lower() in ("ms", "msec"):
@@ -226,7 +227,7 @@ def _is_given(model: Model | Sequence[str], name: str) -> bool:
 
 def _joined(parts: "Sequence[pd.Series[Any]]") -> "pd.Series[str]":
     first, *rest = (part.astype(str).str.replace("/", "\\/", regex=False) for part in parts)
-    return first.str.cat(rest, sep="/")
+    return first.str.cat(pd.concat(rest, axis=1), sep="/")
 
 
 def _concatenated(files: list[Path], frames: list[pd.DataFrame], timed: bool) -> pd.DataFrame:

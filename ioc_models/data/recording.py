@@ -47,9 +47,15 @@ class Recording:
         starts = np.append(0, np.cumsum(lengths))
         samples = np.arange(starts[-1]) + np.repeat(self.starts[trials] - starts[:-1], lengths)
         return Recording(
-            self.unit, self.labels[trials], starts, self.rows[samples], self.phase[samples], self.columns,
-            self.values[samples], self.givens[trials],
-        )  # fmt: skip
+            self.unit,
+            self.labels[trials],
+            starts,
+            self.rows[samples],
+            self.phase[samples],
+            self.columns,
+            self.values[samples],
+            self.givens[trials],
+        )
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
         """A column at these phases of every trial. It is NaN without a sample on both sides, unless `extend`."""
@@ -74,7 +80,9 @@ def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, "pd.Index[Any]
     column = frame.iloc[:, position]
     codes, labels = pd.factorize(column)
     if (codes < 0).any():
-        raise DataError(f"The column {column.name!r} is empty in row {frame.index[codes.argmin()]}. Label every row.")
+        raise DataError(
+            f"The column {column.name!r} is empty in row {frame.index[int(codes.argmin())]}. Label every row."
+        )
     return codes, pd.Index(labels)
 
 
@@ -85,7 +93,8 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
     time = numbers(frame.iloc[:, found["time"]])
     if np.isnan(time).any():
         raise DataError(
-            f"The column 'time' is empty in row {frame.index[np.isnan(time).argmax()]}. Fill it in, or drop the row."
+            f"The column 'time' is empty in row {frame.index[int(np.isnan(time).argmax())]}. Fill it in, "
+            "or drop the row."
         )
     rows = np.lexsort((time, codes))
     codes, time = codes[rows], time[rows]
@@ -129,7 +138,7 @@ def _per_trial(name: str, values: Array, starts: Array, labels: "pd.Index[Any]",
         (values, values) if unit == "row" else (f.reduceat(values, starts[:-1]) for f in (np.fmin, np.fmax))
     )
     if np.isnan(least).any():
-        label = labels[[np.isnan(least).argmax()]].tolist()[0]
+        label = labels[[int(np.isnan(least).argmax())]].tolist()[0]
         raise DataError(f"The given {name!r} is empty in {unit} {label!r}. Fill it in, or drop that {unit}.")
     varies = greatest - least > 1e-9 * np.abs(greatest)
     if varies.any():

@@ -52,16 +52,21 @@ def _below(speed: Array, fraction: float) -> int:
 
 
 def _edge(speed: Array, threshold: float) -> int:
-    """Stopping at the threshold would clip the slow ends. Near rest speed goes as time squared, which tells the rest."""
+    """The threshold would clip the slow ends. Near rest, speed goes as time squared, which tells their length."""
     end = _below(speed, threshold)
     tail = speed[end : end + 1 + round(1.1 * (end - _below(speed, 3 * threshold)))]
     return end + (int(tail.argmin()) if tail[-1] > threshold * speed[0] else len(tail) - 1)
 
 
 def cut_movement(
-    frame: pd.DataFrame, columns: str | Sequence[str], *, which: Literal["first", "fastest"] = "first",
-    threshold: float = 0.1, window: float = 0.3, time: str = "time",
-) -> pd.DataFrame:  # fmt: skip
+    frame: pd.DataFrame,
+    columns: str | Sequence[str],
+    *,
+    which: Literal["first", "fastest"] = "first",
+    threshold: float = 0.1,
+    window: float = 0.3,
+    time: str = "time",
+) -> pd.DataFrame:
     """Keep, of each trial, the rows of one contiguous peak in the speed of these columns.
 
     It is the first peak of at least half the greatest speed, or the fastest, so that a return movement is left out.

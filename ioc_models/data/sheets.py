@@ -63,9 +63,10 @@ def read_text(
     if header is None:
         candidates = [
             (_score(_split(line, separator), wanted), -row, -rank)
-            for row, line in enumerate(lines) if "\0" not in line and any(key in loosely(line) for key in wanted)
+            for row, line in enumerate(lines)
+            if "\0" not in line and any(key in loosely(line) for key in wanted)
             for rank, separator in enumerate(_SEPARATORS)
-        ]  # fmt: skip
+        ]
         score, row, rank = max(candidates, default=(0, 0, 0))
         if not score:
             raise _no_header(path, names)
@@ -86,10 +87,18 @@ def read_text(
     body_text = text.split("\n", skipped)[skipped:]
     try:
         body = pd.read_csv(
-            io.StringIO("\n" + "".join(body_text)), sep=r"\s+" if separator == " " else separator, header=None,
-            names=range(len(header) + 8), dtype=dict.fromkeys(as_text, str), skip_blank_lines=False, skipinitialspace=separator != "\t",
-            keep_default_na=False, na_values=[""], low_memory=False, nrows=limits.ROWS + 2,
-        )  # fmt: skip
+            io.StringIO("\n" + "".join(body_text)),
+            sep=r"\s+" if separator == " " else separator,
+            header=None,
+            names=range(len(header) + 8),
+            dtype=dict.fromkeys(as_text, str),
+            skip_blank_lines=False,
+            skipinitialspace=separator != "\t",
+            keep_default_na=False,
+            na_values=[""],
+            low_memory=False,
+            nrows=limits.ROWS + 2,
+        )
     except ValueError as error:
         raise DataError(f"{path} is not a table below row {skipped}, counting from which: {error}".strip()) from None
     body.index = body.index + skipped

@@ -1,6 +1,7 @@
 """The function spaces of a free-form additive cost."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -39,7 +40,7 @@ class Polynomial:
 
     def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
         degrees = np.arange(1, self.degree + 1)
-        powers = accumulate([(x - mean) * (1 / spread)] * self.degree, ca.times)
+        powers = accumulate([(x - mean) * (1 / spread)] * self.degree, operator.mul)
         # The binomial theorem, less the constant term.
         binomials = ca.DM([[math.comb(j, i) for j in degrees] for i in degrees])
         shifts = (-mean) ** ca.DM(np.maximum(degrees - degrees[:, None], 0))

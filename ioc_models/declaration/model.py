@@ -172,10 +172,18 @@ class Model:
             raise ModelError("The model has no cost. Call m.minimize(...).")
         if self._declaration is None:
             self._declaration = Declaration(
-                self._transcription, self._duration, tuple(self._symbols.values()), dict(self._outputs),
-                tuple(self._angles), self._cost, tuple(self._constraints), tuple(self._restrictions),
-                tuple(self._penalties), tuple(self._simplexes), tuple(self._additive),
-            )  # fmt: skip
+                self._transcription,
+                self._duration,
+                tuple(self._symbols.values()),
+                dict(self._outputs),
+                tuple(self._angles),
+                self._cost,
+                tuple(self._constraints),
+                tuple(self._restrictions),
+                tuple(self._penalties),
+                tuple(self._simplexes),
+                tuple(self._additive),
+            )
         return self._declaration
 
     @classmethod
@@ -222,9 +230,16 @@ class Model:
         return [str(label) for label in labels]
 
     def _declare(
-        self, names: Names, kind: Kind, lower: Any = None, upper: Any = None, guess: Any = None,
-        *, per: str | None = None, angle: bool = False,
-    ) -> ca.SX:  # fmt: skip
+        self,
+        names: Names,
+        kind: Kind,
+        lower: Any = None,
+        upper: Any = None,
+        guess: Any = None,
+        *,
+        per: str | None = None,
+        angle: bool = False,
+    ) -> ca.SX:
         table = self._unknowns if kind == "unknown" else self._columns
         labels = self._new_names(names, table)
         shown = listed(labels)

@@ -53,7 +53,8 @@ class Translator:
             return False, self._done[id(node)][1]
         if isinstance(node, numeric_expr.ExternalFunctionExpression):
             raise ModelError(
-                f"{self._where} calls the external function {node.getname()}, which has no exact derivatives here. Write it as an expression."
+                f"{self._where} calls the external function {node.getname()}, "
+                "which has no exact derivatives here. Write it as an expression."
             )
         if node.is_expression_type():
             return True, None
@@ -95,5 +96,6 @@ class Translator:
         if isinstance(node, numeric_expr.UnaryFunctionExpression) and name in (*UNARY, "abs"):
             return SX_ARITHMETIC["fabs" if name == "abs" else name](operands[0])
         raise ModelError(
-            f"{self._where} holds a {type(node).__name__}, which cannot be carried over. Write it with smooth functions."
+            f"{self._where} holds a {type(node).__name__}, which cannot be carried over. "
+            "Write it with smooth functions."
         )

@@ -19,9 +19,23 @@ from ioc_models.errors import ModelError, listed
 from ioc_solvers.tape import SX_ARITHMETIC
 
 _CARRIED = (
-    pyo.Block, pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression, pyo.Objective, pyo.Constraint,
-    pyo.Suffix, pyo.BuildAction, pyo.BuildCheck, pyo.ExternalFunction, ContinuousSet, DerivativeVar, Integral,
-)  # fmt: skip
+    pyo.Block,
+    pyo.Var,
+    pyo.Param,
+    pyo.Set,
+    pyo.RangeSet,
+    pyo.SetOf,
+    pyo.Expression,
+    pyo.Objective,
+    pyo.Constraint,
+    pyo.Suffix,
+    pyo.BuildAction,
+    pyo.BuildCheck,
+    pyo.ExternalFunction,
+    ContinuousSet,
+    DerivativeVar,
+    Integral,
+)
 
 
 def _refuse_what_cannot_be_carried(model: Any) -> None:
@@ -30,7 +44,8 @@ def _refuse_what_cannot_be_carried(model: Any) -> None:
     for component in model.component_objects(active=True, descend_into=True):
         if component.ctype is ContinuousSet and "scheme" not in component.get_discretization_info():
             raise ModelError(
-                f"The ContinuousSet {component.name} is not discretised. Apply TransformationFactory('dae.collocation') "
+                f"The ContinuousSet {component.name} is not discretised. "
+                "Apply TransformationFactory('dae.collocation') "
                 "or 'dae.finite_difference' first."
             )
         if component.ctype not in _CARRIED and component.ctype.__name__ != "Port":
@@ -45,12 +60,14 @@ def _entries(components: Any, role: str, model: Any) -> list[Any]:
     for component in [components] if hasattr(components, "is_indexed") else components:
         if not hasattr(component, "parent_component") or component.model() is not model.model():
             raise ModelError(
-                f"{role}= holds {component}, which is not a component of this model. List Params that have mutable=True."
+                f"{role}= holds {component}, which is not a component of this model. "
+                "List Params that have mutable=True."
             )
         owner = component.parent_component()
         if owner.ctype not in (pyo.Param, pyo.Var) or not getattr(owner, "mutable", True):
             raise ModelError(
-                f"The {role} {component.name} must be a Param with mutable=True, or its value is already lost in the expressions."
+                f"The {role} {component.name} must be a Param with mutable=True, "
+                "or its value is already lost in the expressions."
             )
         entries += [component[index] for index in component.index_set()] if component.is_indexed() else [component]
     free = [entry.name for entry in entries if entry.is_variable_type() and not entry.fixed]
@@ -62,7 +79,7 @@ def _entries(components: Any, role: str, model: Any) -> list[Any]:
 
 
 def _without_loose_derivatives(constraints: list[Any], objective: Any) -> list[Any]:
-    """A scheme leaves the derivative at one end undefined. Its equation binds nothing, and would leave a control free."""
+    """A scheme leaves the derivative at one end undefined. Its equation would only leave a control free."""
     uses = [list(identify_variables(item.expr, include_fixed=False)) for item in [*constraints, objective]]
     counts = Counter(id(variable) for variables in uses for variable in variables)
 
@@ -106,7 +123,8 @@ def import_model(model: Any, unknown: Iterable[Any], given: Iterable[Any]) -> St
             return None
         if id(node) not in roles and not node.is_continuous():
             raise ModelError(
-                f"{node.name} is an integer or binary variable, which has no optimality conditions. Fix it, or relax it."
+                f"{node.name} is an integer or binary variable, which has no optimality conditions. Fix it, "
+                "or relax it."
             )
         return met.setdefault(id(node), (node, ca.SX.sym("leaf")))[1]
 
@@ -144,7 +162,8 @@ def import_model(model: Any, unknown: Iterable[Any], given: Iterable[Any]) -> St
                 assert_units_consistent(item.expr)
         except UnitsError as error:
             raise ModelError(
-                f"In {item.name}, the units are inconsistent, and no factor is applied for you. Use units.convert. {error}"
+                f"In {item.name}, the units are inconsistent, and no factor is applied for you. "
+                f"Use units.convert. {error}"
             ) from None
 
     result = Static()

@@ -11,10 +11,20 @@ import casadi as ca
 from ioc_models.declaration.transcriptions import Transcription
 
 Kind = Literal[
-    "variable", "state", "control", "path", "phase",  # chosen by the agent, and the clock
-    "at", "integral",  # numbers made from functions of time
-    "unknown", "matched", "estimated", "given", "duration", "setting",  # parameters of a trial's problem
-]  # fmt: skip
+    "variable",
+    "state",
+    "control",
+    "path",
+    "phase",  # chosen by the agent, and the clock
+    "at",
+    "integral",  # numbers made from functions of time
+    "unknown",
+    "matched",
+    "estimated",
+    "given",
+    "duration",
+    "setting",  # parameters of a trial's problem
+]
 SIGNALS = ("state", "control", "path")
 TIME_VARYING = (*SIGNALS, "phase")
 DECIDED = ("variable", *SIGNALS, "at", "integral")

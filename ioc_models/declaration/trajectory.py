@@ -24,7 +24,8 @@ class Trajectory(Model):
         super().__init__()
         if not isinstance(transcription, Transcription):
             raise ModelError(
-                f"Trajectory takes ioc.Shooting(...), ioc.PolynomialPath(...) or ioc.BSplinePath(...), not {transcription!r}."
+                "Trajectory takes ioc.Shooting(...), ioc.PolynomialPath(...) or ioc.BSplinePath(...), "
+                f"not {transcription!r}."
             )
         if duration not in (None, "free") and not (isinstance(duration, Real) and 0 < float(duration) < math.inf):
             raise ModelError(f'duration must be a positive number, "free" or None, not {duration!r}.')

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
-from scipy import linalg
 
 from ioc_models.declaration.record import Constraint
 from ioc_models.errors import ModelError
@@ -47,6 +46,8 @@ class Reduction:
 
 def _solved_for_pivots(matrix: Array) -> tuple[Array, Array]:
     """A basis whose coordinates are some of the variables themselves, so that their units stay apart."""
+    from scipy import linalg
+
     columns = positive_or(np.abs(matrix).max(axis=0))
     for _ in range(3):
         rows = positive_or(np.abs(matrix / columns).max(axis=1))
@@ -75,9 +76,14 @@ def _orthonormal(matrix: Array) -> tuple[Array, Array]:
 
 
 def eliminate(
-    coefficients: ca.SX, rows: ca.SX, constraints: Sequence[Constraint], parameters: ca.SX, unknowns: int,
-    *, orthonormal: bool,
-) -> Reduction | None:  # fmt: skip
+    coefficients: ca.SX,
+    rows: ca.SX,
+    constraints: Sequence[Constraint],
+    parameters: ca.SX,
+    unknowns: int,
+    *,
+    orthonormal: bool,
+) -> Reduction | None:
     """Eliminates the equalities that hold no unknown and whose gradient keeps its direction from trial to trial."""
     size = coefficients.numel()
     equalities = np.array([not constraint.inequality for constraint in constraints], bool)

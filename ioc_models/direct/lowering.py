@@ -108,7 +108,7 @@ def lower(declaration: Declaration) -> Lowered:
             integrals.append(symbol)
         else:
             summed.append(symbol)
-            running += factor * symbol.definition
+            running += factor * stack([symbol.definition])
     terminal = ca.substitute(declaration.cost, vector(summed), ca.SX.zeros(len(summed))) if summed else declaration.cost
 
     samples, helpers = [], []

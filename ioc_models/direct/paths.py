@@ -50,7 +50,7 @@ class Legendre:
         series = [
             legendre.Legendre.basis(k, domain=[0, 1]).convert(kind=np.polynomial.Polynomial) for k in range(self.size)
         ]
-        return np.array([np.pad(s.coef, (0, self.size - len(s.coef))) for s in series]) * self._norms[:, None]
+        return np.array([np.pad(s.coef, (0, self.size - len(s.coef))) * norm for s, norm in zip(series, self._norms)])
 
 
 class _Splines:

@@ -71,9 +71,13 @@ def noise_by_column(noise: Noise, spreads: Mapping[str, float], known: Sequence[
 
 
 def batches_of(
-    number: int, experiment: Experiment, index: Array, settings: Mapping[str, Array],
-    spreads: Mapping[str, float], noise: Mapping[str, float],
-) -> list[Batch]:  # fmt: skip
+    number: int,
+    experiment: Experiment,
+    index: Array,
+    settings: Mapping[str, Array],
+    spreads: Mapping[str, float],
+    noise: Mapping[str, float],
+) -> list[Batch]:
     """Batches whose `observed` is still the model's neutral guess, and whose unrecorded scales are still NaN."""
     direct, recording = experiment.direct, experiment.recording
     count = len(recording)
@@ -94,12 +98,12 @@ def batches_of(
                 f"The constraints contradict each other in {recording.named(contradicted)}, which is infeasible. "
                 "Check its givens, or remove the constraint that repeats the others."
             )
-    by_column = [np.array([table.get(name, 1.0) for name in recording.columns]) for table in (noise, spreads)]
+    noises, spread = (np.array([table.get(name, 1.0) for name in recording.columns]) for table in (noise, spreads))
     recorded = {name: spreads.get(name, np.nan) for name in recording.columns}
     owner_scale = np.array([recorded.get(owner.name, np.nan) for owner in direct.owners])
     observed = np.broadcast_to(0.0, (count, direct.family.size))
     whole = Batch(
-        number, np.arange(count), direct, recording, parameters, index, estimated, *by_column, owner_scale, observed
+        number, np.arange(count), direct, recording, parameters, index, estimated, noises, spread, owner_scale, observed
     )
     pieces = min(
         count, math.ceil((count * (direct.family.size + direct.family.row_count) + recording.values.size) / _BATCH_SIZE)
@@ -134,7 +138,8 @@ def bind(
         recording = experiment.recording
         if not set(recording.columns) - {"duration"}:
             raise DataError(
-                f"The data record none of the model's columns, {listed(list(experiment.direct.declaration.columns), 12)}. "
+                "The data record none of the model's columns, "
+                f"{listed(list(experiment.direct.declaration.columns), 12)}. "
                 f"The table has {listed(list(experiment.frame.columns), 12)}. Rename them to match."
             )
     columns = {term.column for experiment in experiments for term in experiment.direct.declaration.additive}

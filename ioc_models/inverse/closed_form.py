@@ -137,8 +137,9 @@ def _solve_linear(
     design = np.vstack([triangle[:, 1:] * (lengths > 0) / scale, 1e-10 * np.eye(len(values))])
     design = _stiffened(design, restrictions.equalities(values, gauges=True) / scale)
     solved = restrictions.step(values, scale, design, np.append(-triangle[:, 0], np.zeros(len(design) - len(triangle))))
-    for members in normalised if solved is not None else ():
-        solved[members] /= solved[members].sum()
+    if solved is not None:
+        for members in normalised:
+            solved[members] /= solved[members].sum()
     return solved
 
 

@@ -72,6 +72,7 @@ class Descent(Generic[Here]):
     loss: float
     iterations: int
     converged: bool
+    model: Quadratic | None = None  # at the values, if it is at hand
 
 
 class Secant:
@@ -160,15 +161,25 @@ class Stepper:
 
 @np.errstate(all="ignore")
 def descend(
-    objective: Objective[Here], values: Array, here: Here, restrictions: Restrictions,
-    *, groups: Sequence[ScaleGroup] = (), relative: float, absolute: float, iterations: int = 100,
+    objective: Objective[Here],
+    values: Array,
+    here: Here,
+    restrictions: Restrictions,
+    *,
+    groups: Sequence[ScaleGroup] = (),
+    relative: float,
+    absolute: float,
+    iterations: int = 100,
     known: Descent[Here] | None = None,
-) -> Descent[Here]:  # fmt: skip
+    negligible: float = 0.0,
+) -> Descent[Here]:
     """Stops when the undamped model promises less than `relative` times the loss, plus `absolute`.
 
-    It also stops on arriving at a `known` minimum, and returns that.
+    It also stops on arriving at a `known` minimum, and returns that, and when it crawls along a valley
+    for less than `negligible` times the loss.
     """
     damping, secant, last_promise = _LEAST_DAMPING, Secant(len(values)), np.inf
+    history: list[tuple[float, float]] = []
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     for iteration in range(iterations):
         model = objective.quadratic(here)
@@ -197,11 +208,11 @@ def descend(
             promised = model.decrease(moved - values)
             if promised <= enough:
                 if rejections or damping <= _LEAST_DAMPING:
-                    return Descent(values, here, loss, iteration, converged=True)
+                    return Descent(values, here, loss, iteration, converged=True, model=model)
                 damping = _LEAST_DAMPING
                 continue
             there, new_loss = objective.move(here, moved, factors, 0.5**rejections)
-            # A gain below the rounding of the loss cannot be seen in it. The model is trusted while its promises shrink.
+            # A gain below the loss's rounding cannot be seen in it, so the model is trusted while its promises shrink.
             unseen = promised < 1e-13 * loss and new_loss < loss * (1 + 1e-12)
             if unseen and promised > 0.25 * last_promise:
                 return Descent(values, here, loss, iteration, converged=True)
@@ -223,4 +234,7 @@ def descend(
         elif achieved > 0.6:
             damping = max(damping / (30 if achieved > 0.9 else 4), _LEAST_DAMPING)
         values, here, loss = moved * factors, there, new_loss
+        history.append((loss, promised))
+        if len(history) > 6 and history[-7][0] - loss < negligible * loss and promised > 0.1 * history[-7][1]:
+            return Descent(values, here, loss, iteration + 1, converged=True)
     return Descent(values, here, loss, iterations, converged=False)

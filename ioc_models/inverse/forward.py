@@ -23,9 +23,14 @@ def follow(
 ) -> State:
     """Newton's method alone. Without `descend`, `solved` only means stationary."""
     result = newton(
-        batch.family, batch.scale, state.parameters, state.iterates,
-        tolerance=tolerance, iterations=iterations, descend=descend,
-    )  # fmt: skip
+        batch.family,
+        batch.scale,
+        state.parameters,
+        state.iterates,
+        tolerance=tolerance,
+        iterations=iterations,
+        descend=descend,
+    )
     return State(state.parameters, result.iterates, result.solved, result.last)
 
 
@@ -139,10 +144,10 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> State
     """
     family = batch.family
     start = State(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
-    result = newton(family, batch.scale, parameters, start.iterates)
+    result = newton(family, batch.scale, parameters, start.iterates, convex_only=batch.direct.shooting)
     state = State(parameters, result.iterates, result.solved, result.last)
     if batch.direct.shooting:
-        for trial in np.flatnonzero(~(result.solved & result.convex))[:, None]:
+        for trial in np.flatnonzero(~result.solved)[:, None]:
             found = by_solver(batch, start.take(trial), scaled=False)[0]
             state = state.with_trials(trial, found) if found.solved.all() else state
     elif not (batch.direct.static and result.convex.all()):

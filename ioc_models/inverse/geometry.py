@@ -66,7 +66,7 @@ class Geometry:
     @cached_property
     def blocks(self) -> list[Array]:
         """Sets of variables that trade off against each other. More than one means splittable."""
-        return connected(sum(np.abs(task.free) for task in self.tasks) > 1e-9)
+        return connected(np.abs([task.free for task in self.tasks]).sum(axis=0) > 1e-9)
 
     @cached_property
     def open_slopes(self) -> Array:

@@ -46,7 +46,7 @@ class Batch:
     @property
     def moving(self) -> int:
         """How many leading parameters the fit changes."""
-        return self.index.shape[1] + self.estimated
+        return int(self.index.shape[1]) + self.estimated
 
     @cached_property
     def scale(self) -> Array:
@@ -85,7 +85,11 @@ class Batch:
         return np.asarray(self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.weights)
 
     def with_values(self, values: Array, parameters: Array | None = None) -> Array:
-        filled = (self.parameters if parameters is None else parameters).copy()
+        """The parameters with these unknowns. They are never written to, so they may be the same array."""
+        base = self.parameters if parameters is None else parameters
+        if (base[:, : self.index.shape[1]] == values[self.index]).all():
+            return base
+        filled = base.copy()
         filled[:, : self.index.shape[1]] = values[self.index]
         return filled
 
@@ -161,7 +165,7 @@ class InverseProblem:
 
     @cached_property
     def cells(self) -> int:
-        return sum(np.count_nonzero(batch.weights) for batch in self.batches)
+        return sum(int(np.count_nonzero(batch.weights)) for batch in self.batches)
 
     @cached_property
     def signal(self) -> float:
@@ -180,6 +184,13 @@ class InverseProblem:
     def loss_at(self, point: Point) -> float:
         misfit = sum(self.total(batch.residuals(state)) for batch, state in zip(self.batches, point.states))
         return misfit + self.restrictions.penalty(point.values)
+
+    def with_estimated_sides(self) -> "InverseProblem":
+        """Every matched value becomes an estimate of its trial."""
+        batches = [
+            replace(b, estimated=len(b.direct.declaration.of_kind("estimated", "matched"))) for b in self.batches
+        ]
+        return replace(self, batches=batches)
 
     def at_recordings(self, values: Array) -> Point:
         return Point(values, [batch.at_recording(values) for batch in self.batches])

@@ -120,7 +120,7 @@ def _track(
             new_values = np.clip(
                 new_values, 0.3 * values + 0.7 * restrictions.lower, 0.3 * values + 0.7 * restrictions.upper
             )
-            new_parameters = batch.with_values(new_values, parameters)
+            new_parameters = batch.with_values(new_values, parameters).copy()
             new_parameters[:, batch.index.shape[1] : batch.moving] += own.reshape(len(x), batch.estimated)
             new_residuals = tracking.residuals(new_x, new_parameters)
             if new_residuals @ new_residuals < residuals @ residuals:

@@ -65,10 +65,17 @@ def refine(
 ) -> Descent[Point]:
     """From a solved point to within about `precision` standard errors of the nearest best fit."""
     return descend(
-        Distance(problem), point.values, point, problem.restrictions, groups=problem.unknowns.scale_groups,
-        relative=precision**2 / problem.degrees_of_freedom, absolute=min(_EXACT, 1e-2 * precision) ** 2 * problem.signal / problem.cells,
-        iterations=iterations, known=known,
-    )  # fmt: skip
+        Distance(problem),
+        point.values,
+        point,
+        problem.restrictions,
+        groups=problem.unknowns.scale_groups,
+        relative=precision**2 / problem.degrees_of_freedom,
+        absolute=min(_EXACT, 1e-2 * precision) ** 2 * problem.signal / problem.cells,
+        iterations=iterations,
+        known=known,
+        negligible=0.02 / problem.degrees_of_freedom,
+    )
 
 
 def estimate_own_values(problem: InverseProblem, point: Point) -> Descent[Point]:

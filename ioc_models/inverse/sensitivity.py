@@ -27,6 +27,7 @@ class Tangent:
         shared, size = batch.index.shape[1], batch.family.size
         parameters = batch.with_values(values, state.parameters)
         if self.own is not None:
+            parameters = parameters.copy()
             change = parameters[:, :shared] - state.parameters[:, :shared]
             parameters[:, shared : batch.moving] -= (
                 np.einsum("tij,tj->ti", self.own[:, :, :-1], change) + boldness * self.own[:, :, -1]
@@ -127,11 +128,11 @@ def reference_lengths(problem: InverseProblem, values: Array, squares: Array) ->
 
 def summed(problem: InverseProblem, point: Point) -> tuple[Quadratic, list[Tangent]]:
     """The Gauss-Newton model. Batches come one at a time, so that only one Jacobian is held."""
-    parts = (sensitivity(problem, batch, state) for batch, state in zip(problem.batches, point.states))
-    terms = [
-        (p.loss, p.jacobian.T @ p.jacobian, p.residuals @ p.jacobian, p.reference, p.gain, p.tangent) for p in parts
-    ]
-    loss, gram, gradient, reference, gain = (sum(term[k] for term in terms) for k in range(5))
-    return Quadratic(loss, gram, gradient, reference_lengths(problem, point.values, reference), gain), [
-        term[5] for term in terms
-    ]
+    size = len(point.values)
+    loss, gain, gram, gradient, pushes, tangents = 0.0, 0.0, np.zeros((size, size)), np.zeros(size), np.zeros(size), []
+    for batch, state in zip(problem.batches, point.states):
+        part = sensitivity(problem, batch, state)
+        loss, gain, pushes = loss + part.loss, gain + part.gain, pushes + part.reference
+        gram, gradient = gram + part.jacobian.T @ part.jacobian, gradient + part.residuals @ part.jacobian
+        tangents.append(part.tangent)
+    return Quadratic(loss, gram, gradient, reference_lengths(problem, point.values, pushes), gain), tangents

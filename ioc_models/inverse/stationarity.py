@@ -35,7 +35,8 @@ class Stationarity:
     """The residual is what no multipliers can cancel of the gradient, with multiplier times slack counted in."""
 
     def __init__(self, problem: InverseProblem, batch: Batch, state: State) -> None:
-        self.batch, self.state = batch, state
+        self.batch = batch
+        self._parameters = state.parameters if batch.estimated else batch.parameters  # the second is held anyway
         family = batch.family
         self.x = family.inside(state.iterates.x, batch.scale)
         self.metric = metric_of(problem, batch)
@@ -60,7 +61,7 @@ class Stationarity:
     def gradients(self, values: Array, *, linear: bool = False, x: Array | None = None) -> Array:
         """The scaled gradient of the cost, then its derivative by each of the model's unknowns."""
         batch, assembly = self.batch, self.batch.family.assembly
-        x, parameters = self.x if x is None else x, batch.with_values(values, self.state.parameters)
+        x, parameters = self.x if x is None else x, batch.with_values(values, self._parameters)
         shared, none = batch.index.shape[1], np.zeros((len(batch), assembly.row_count))
         effects = assembly.by_parameters(x, parameters, none, batch.moving)[:, :shared, : assembly.size]
         if linear and batch.direct.roles.homogeneous:
@@ -109,7 +110,7 @@ class Stationarity:
         """The recorded trajectories with their least-squares multipliers."""
         batch, family = self.batch, self.batch.family
         iterates = family.start(self.x)
-        parameters = batch.with_values(values, self.state.parameters)
+        parameters = batch.with_values(values, self._parameters)
         if self.system is not None:
             gradient = family.assembly.derivatives(self.x, parameters).gradient * batch.scale
             multipliers = self.project(gradient[:, None]).multipliers[:, 0] / self.system.row_scale
@@ -138,7 +139,7 @@ class KktResidual:
         self._size = len(problem.unknowns)
 
     def factor(self, values: Array, *, signs: bool = False) -> tuple[Array, Array, bool]:
-        """A triangular factor of [residual, Jacobian], the same before projection as a Gram matrix, and any sign change."""
+        """A triangular factor of [residual, Jacobian], its Gram matrix before projection, and if any sign changed."""
         triangles, raw, changed = [], np.zeros((self._size + 1,) * 2), False
         for part in self.parts:
             gradients = part.gradients(values, linear=True)

@@ -21,10 +21,13 @@ def joined(problem: InverseProblem, point: Point, experiment: int) -> tuple[Batc
     batches, states = [b for b, _ in pairs], [s for _, s in pairs]
     trials = np.concatenate([b.trials for b in batches])
     batch = replace(
-        batches[0], trials=trials, recording=problem.experiments[experiment].recording.take(trials),
-        parameters=np.vstack([b.parameters for b in batches]), observed=np.vstack([b.observed for b in batches]),
+        batches[0],
+        trials=trials,
+        recording=problem.experiments[experiment].recording.take(trials),
+        parameters=np.vstack([b.parameters for b in batches]),
+        observed=np.vstack([b.observed for b in batches]),
         index=problem.unknowns.indices[experiment][trials if len(problem.unknowns.indices[experiment]) > 1 else [0]],
-    )  # fmt: skip
+    )
     iterates = Iterates(
         *(np.vstack([getattr(s.iterates, part) for s in states]) for part in ("x", "multipliers", "active"))
     )
@@ -121,7 +124,7 @@ class Neighbours:
         """The neighbours' solutions, and the same trajectories at this batch's parameters."""
         conditions = _conditions(batch)
         nearest = self._nearest(batch, conditions)
-        source, parameters = self._state.take(nearest), batch.with_values(values)
+        source, parameters = self._state.take(nearest), batch.with_values(values).copy()
         own, count = slice(batch.index.shape[1], batch.moving), batch.estimated
         parameters[:, own] = source.parameters[:, own] + conditions[:, :count] - self._conditions[nearest, :count]
         return source, State(parameters, source.iterates, np.zeros(len(batch), bool))

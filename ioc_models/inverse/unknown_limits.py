@@ -34,7 +34,7 @@ def _moved_limit(problem: InverseProblem, point: Point, position: int, margin: f
 
 def tightest_limits(problem: InverseProblem, point: Point, margin: float = 0.0, which: Array | None = None) -> Array:
     """Values with each limit moved to the edge of these trajectories, plus a margin in spreads."""
-    for position in np.flatnonzero(problem.unknowns.limits) if which is None else which:
+    for position in (np.flatnonzero(problem.unknowns.limits) if which is None else which).tolist():
         for _ in range(8):  # one pass, and one to see that it is done, unless the limit enters nonlinearly
             values, before = point.values.copy(), point.values[position]
             values[position] = _moved_limit(problem, point, position, margin)
@@ -47,7 +47,9 @@ def tightest_limits(problem: InverseProblem, point: Point, margin: float = 0.0, 
 
 def release_unreached(problem: InverseProblem, point: Point, *, refit: bool) -> Point:
     """Moves away each limit that only grazes the trajectories. Otherwise it would clip the noise and pass as known."""
-    for position in np.flatnonzero(problem.unknowns.limits & (problem.restrictions.lower < problem.restrictions.upper)):
+    for position in np.flatnonzero(
+        problem.unknowns.limits & (problem.restrictions.lower < problem.restrictions.upper)
+    ).tolist():
         model = Distance(problem).quadratic(point)
         rise = significant_rise(problem, model.loss)
         length = np.sqrt(model.gram[position, position])

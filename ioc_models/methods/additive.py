@@ -21,12 +21,6 @@ def _require_linear_statics(problem: InverseProblem, name: str, instead: str) ->
         )
 
 
-def with_estimated_sides(problem: InverseProblem) -> InverseProblem:
-    """Every matched value becomes an estimate of its trial."""
-    batches = [replace(b, estimated=len(b.direct.declaration.of_kind("estimated", "matched"))) for b in problem.batches]
-    return replace(problem, batches=batches)
-
-
 @dataclass(frozen=True)
 class ANIO:
     """The closed form: the KKT residual of an additive cost.
@@ -72,7 +66,7 @@ class NOP:
 
     def estimate(self, job: Job) -> Estimate:
         _require_linear_statics(job.problem, "NOP", "OneLevel()")
-        problem = with_estimated_sides(job.problem) if self.estimate_sides else job.problem
+        problem = job.problem.with_estimated_sides() if self.estimate_sides else job.problem
         if self.random_starts:
             random = np.random.default_rng(self.seed)
             starts = (

@@ -17,7 +17,7 @@ from ioc_solvers.arrays import positive_or
 
 
 class _Outer:
-    """The loss with its exact gradient and a corrected Gauss-Newton Hessian. Inner solves start from the last accepted point."""
+    """The loss, its exact gradient and a Gauss-Newton Hessian. Inner solves start from the last accepted point."""
 
     def __init__(self, problem: InverseProblem, start: Point) -> None:
         # The program adds the penalties itself.
@@ -63,16 +63,20 @@ def on_cheapest(problem: InverseProblem, point: Point) -> Point | None:
 
 @dataclass(frozen=True)
 class Bilevel:
-    """With `cheapest`, the agent is held to the cheapest minimum that a search finds, not the one nearest the data."""
+    """With `cheapest`, the agent is held to the cheapest minimum that a search finds, not the one nearest the data.
 
-    cheapest: bool = True
+    That is the default except under shooting, where the search is a single slow solve.
+    """
+
+    cheapest: bool | None = None
 
     def estimate(self, job: Job) -> Estimate:
         start = job.best_solved_start()
         if not start.solved:
             return Estimate(job.problem, start, stationary=False, nearest=True)
         estimate = self.attempt(job, start)
-        for _ in range(3 if self.cheapest else 0):
+        cheapest = not any(b.direct.shooting for b in job.problem.batches) if self.cheapest is None else self.cheapest
+        for _ in range(3 if cheapest else 0):
             cheaper = on_cheapest(job.problem, estimate.point)
             if cheaper is None:
                 break
@@ -100,5 +104,5 @@ class Bilevel:
         if solution.status == "limit":
             return estimate
         # A solver that stops because the loss no longer falls has not shown that this is a minimum.
-        settled = refine(problem, estimate.point, precision=1e-3, iterations=1).iterations == 0
+        settled = refine(problem, estimate.point, precision=1e-4, iterations=1).iterations == 0
         return estimate if settled and not problem.has_inequalities else polished(job, estimate)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+import ioc_models as ioc  # the other methods, which load only if the search gets that far
 from ioc_models.inverse.descent import Descent
 from ioc_models.inverse.forward import follow, solve_all
 from ioc_models.inverse.problem import InverseProblem, Point
@@ -14,10 +15,7 @@ from ioc_models.inverse.residuals import is_exact, serial_correlation
 from ioc_models.inverse.starts import scattered
 from ioc_models.inverse.uniqueness import check_theorem
 from ioc_models.inverse.unknown_limits import release_unreached, tightest_limits
-from ioc_models.methods.additive import with_estimated_sides
-from ioc_models.methods.bilevel import Bilevel
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.methods.one_level import OneLevel
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
@@ -114,7 +112,7 @@ class _Search:
     def _one_level(self, start: Point) -> Point:
         # Trajectories that need not be optimal on the way can pass where the nested loss has a ridge or a plateau.
         limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
-        return OneLevel().attempt(limited, start).point
+        return ioc.OneLevel().attempt(limited, start).point
 
     def tighten_limits(self) -> None:
         """A limit that the fit has let go of exerts no pull, so it is put back on the trajectories once."""
@@ -148,7 +146,7 @@ class Default:
         if search.best is None:
             return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
         if not search.best.converged:
-            search.attempt("after bilevel", Bilevel().attempt(job, search.best.here).point)
+            search.attempt("after bilevel", ioc.Bilevel().attempt(job, search.best.here).point)
         problem, best = _with_sides(job, search.best)
         failure = None
         if not best.converged:
@@ -160,7 +158,7 @@ class Default:
             problem, release_unreached(problem, best.here, refit=True), stationary=False, nearest=True, failure=failure
         )
         if job.chosen_solver is not None and failure is None:
-            estimate = OneLevel().attempt(job, solve_all(problem, estimate.point), problem)
+            estimate = ioc.OneLevel().attempt(job, solve_all(problem, estimate.point), problem)
         return estimate
 
 
@@ -171,7 +169,7 @@ def _with_sides(job: Job, best: Descent[Point]) -> tuple[InverseProblem, Descent
     enough = rows >= _ROWS_PER_COEFFICIENT * len(problem.unknowns)
     if not (problem.unknowns.free_forms and enough) or is_exact(problem, best.loss):
         return problem, best
-    freed = with_estimated_sides(problem)
+    freed = problem.with_estimated_sides()
     result = refine(freed, best.here)
     usable = result.converged and solve_all(problem, problem.moved(best.here, result.values), thorough=False).solved
     job.note("estimated right-hand sides", "converged" if usable else "not used", result.loss, result.iterations)

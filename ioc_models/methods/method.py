@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.starts import equal_shares
 from ioc_models.inverse.stationarity import KktResidual
 from ioc_solvers import Array, Ipopt, Solution, Solver
+
+if TYPE_CHECKING:
+    from ioc_models.methods.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,13 @@ class Job:
 @runtime_checkable
 class Method(Protocol):
     def estimate(self, job: Job) -> Estimate: ...
+
+
+@runtime_checkable
+class Formulation(Protocol):
+    """A way of posing the inverse problem as one NLP. Pass one to `fit` as its method."""
+
+    def formulate(self, trial: "Trial") -> None: ...
 
 
 def failure_of(solution: Solution) -> str | None:

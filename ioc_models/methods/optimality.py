@@ -36,7 +36,7 @@ def _conditions_kernel(kernel: Kernel, moving: int) -> Kernel:
 
 @dataclass
 class Pieces:
-    """Adds one batch's variables and rows to a program. With `warm`, the state is a solution, and its duals are used."""
+    """Adds one batch's variables and rows to a program. With `warm`, the state is solved and its duals count."""
 
     program: Program
     problem: InverseProblem

@@ -89,9 +89,15 @@ class Program:
         return self._variables.add(name, labels, start, lower, upper, scale)
 
     def rows(
-        self, name: str, labels: Labels, lower: Array | float, upper: Array | float,
-        *, scale: Array | float = np.nan, multipliers: Array | float = np.nan,
-    ) -> Array:  # fmt: skip
+        self,
+        name: str,
+        labels: Labels,
+        lower: Array | float,
+        upper: Array | float,
+        *,
+        scale: Array | float = np.nan,
+        multipliers: Array | float = np.nan,
+    ) -> Array:
         """Without a scale, a row is scaled by its gradient at the start."""
         return self._rows.add(name, labels, lower, upper, scale, multipliers)
 

@@ -1,27 +1,19 @@
 """Turns a formulation into an NLP, and the NLP's solution back into a point."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from ioc_models.inverse.problem import InverseProblem, Point, State
 from ioc_models.inverse.restrictions import Restrictions
 from ioc_models.inverse.stationarity import Stationarity
-from ioc_models.methods.method import Estimate, Job, failure_of
+from ioc_models.methods.method import Estimate, Formulation, Job, failure_of
 from ioc_models.methods.optimality import Pieces
 from ioc_models.methods.program import Built, Program
 from ioc_models.methods.trial import Trial
 from ioc_solvers import Array, Solution
 from ioc_solvers.arrays import largest, positive_or
 from ioc_solvers.newton import system_at
-
-
-@runtime_checkable
-class Formulation(Protocol):
-    """A way of posing the inverse problem as one NLP. Pass one to `fit` as its method."""
-
-    def formulate(self, trial: Trial) -> None: ...
 
 
 class Posed:
@@ -76,7 +68,9 @@ class Posed:
 
     @np.errstate(all="ignore")
     def build(self) -> Built:
-        return self.program.build(self.problem.signal / self.problem.cells, warm=self._warm)
+        # The gradient in the unknowns sums over all cells, and its rounding error grows with their number.
+        cells = self.problem.cells
+        return self.program.build(self.problem.signal / cells * max(1.0, (cells / 1000) ** 0.5), warm=self._warm)
 
     @np.errstate(all="ignore")
     def read(self, x: Array) -> Point:

@@ -18,15 +18,16 @@ from ioc_models.errors import FitError, ModelError, TrustWarning, listed
 from ioc_models.inverse.free_form import ShapeRules
 from ioc_models.inverse.unknowns import Experiment
 from ioc_models.results.prediction import Predictor, refusal, visible_columns, written
-from ioc_models.results.profiles import Profile, profile_of
-from ioc_models.results.terms import Terms
-from ioc_models.results.uncertainty import Uncertainty, uncertainty_of
 from ioc_models.verification.diagnostics import Diagnostics
 from ioc_models.verification.verdict import Verified
 from ioc_solvers.interrupts import interruptible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from ioc_models.results.profiles import Profile
+    from ioc_models.results.terms import Terms
+    from ioc_models.results.uncertainty import Uncertainty
 
 
 class Fit:
@@ -92,8 +93,10 @@ class Fit:
         return shares.rename("share")[weights]
 
     @cached_property
-    def terms(self) -> Terms:
+    def terms(self) -> "Terms":
         """The functions of a free-form cost, by variable."""
+        from ioc_models.results.terms import Terms
+
         problem = self._verified.problem
         if not problem.unknowns.free_forms:
             raise ModelError("This fit has no free-form cost. Terms come from m.additive.")
@@ -150,7 +153,10 @@ class Fit:
         if self._verified.problem.unknowns.free_forms:
             frame.attrs["outside"] = outside = frame.index[self.terms.outside(frame).to_numpy()].tolist()
             if outside and check:
-                message = f"Rows {listed(outside)} are predicted outside the range of the fitted data, where the cost is a guess."
+                message = (
+                    f"Rows {listed(outside)} are predicted outside the range of the fitted data, "
+                    "where the cost is a guess."
+                )
                 warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=2)
         return frame
 
@@ -186,7 +192,9 @@ class Fit:
         known = [k for k, experiment in enumerate(experiments) if experiment.direct.declaration is declaration]
         return Predictor(self._verified, declaration, as_frame(data, model), known[0] if known else None)
 
-    def _uncertainty(self, by: str | None) -> Uncertainty:
+    def _uncertainty(self, by: str | None) -> "Uncertainty":
+        from ioc_models.results.uncertainty import uncertainty_of
+
         if not self._verified.point.solved:
             raise FitError("Some trials of this fit have no solution, so there is nothing to be uncertain about.", self)
         if by not in self._uncertainties:
@@ -221,8 +229,10 @@ class Fit:
             warnings.warn(uncertainty.caution, TrustWarning, stacklevel=2)
         return table
 
-    def profile(self, name: str, level: float = 0.95, *, by: str | None = None) -> Profile:
+    def profile(self, name: str, level: float = 0.95, *, by: str | None = None) -> "Profile":
         """The range of one unknown over which the others can make up for it."""
+        from ioc_models.results.profiles import profile_of
+
         position = self._verified.problem.unknowns.position
         if name not in position:
             raise ModelError(f"The fit has no unknown {name!r}. It has {listed(list(position), 12)}.")

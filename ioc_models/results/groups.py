@@ -40,7 +40,7 @@ def groups_by(experiments: Sequence[Experiment], column: str | None) -> Groups:
 
 
 def independent_groups(problem: InverseProblem, point: Point, column: str | None) -> Groups:
-    """Without a column: trials. Rows of a static table go by its `trial` column, or in blocks if they are correlated."""
+    """By default trials. Rows of a static table go by its `trial` column, or in blocks if they are correlated."""
     experiments = problem.experiments
     if column is not None or not all(experiment.direct.static for experiment in experiments):
         return groups_by(experiments, column)

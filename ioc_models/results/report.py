@@ -14,10 +14,12 @@ from ioc_models.results.fit import Fit
 from ioc_models.results.summary import as_html
 from ioc_models.results.writing import write_atomically
 
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums; }
-th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: right; vertical-align: top; overflow-wrap: anywhere; }
+th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: right; }
+th, td { vertical-align: top; overflow-wrap: anywhere; }
 tbody th { text-align: left; font-weight: 600; overflow-wrap: normal; }
 img { max-width: 100%; }
 """
@@ -50,7 +52,7 @@ def write_report(fit: Fit, path: str | os.PathLike[str]) -> None:
     page = (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>Fit report: {html.escape(fit.method_name)}</title><style>{_STYLE}</style></head>"
         f"<body><h1>Fit report</h1>{''.join(parts)}</body></html>"
     )

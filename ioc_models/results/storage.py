@@ -54,10 +54,14 @@ def to_bytes(fit: Fit) -> bytes:
         shown = None if verified.shown is verified.point else _state(joined(problem, verified.shown, number)[1])
         experiments.append(
             {
-                "model": to_text(experiment.direct.declaration), "data": experiment.frame, "estimated": batch.estimated,
-                "noise": list(zip(batch.recording.columns, batch.noise)), "fitted": _state(state), "shown": shown,
+                "model": to_text(experiment.direct.declaration),
+                "data": experiment.frame,
+                "estimated": batch.estimated,
+                "noise": list(zip(batch.recording.columns, batch.noise)),
+                "fitted": _state(state),
+                "shown": shown,
             }
-        )  # fmt: skip
+        )
     evidence = asdict(replace(diagnostics, search=int))  # type: ignore[arg-type]
     return pack(
         {

@@ -78,7 +78,8 @@ def summary_of(fit: Fit) -> Summary:
         lines.append(
             (
                 "Other minima",
-                f"{len(cheaper.found)} of {cheaper.searched} {unit}s searched are at a minimum that is not the cheapest. "
+                f"{len(cheaper.found)} of {cheaper.searched} {unit}s searched are at a minimum that is not "
+                "the cheapest. "
                 f"In {unit} {label!r} the fitted one costs {own:.6g}, and a cheaper minimum {other:.6g}.",
             )
         )
@@ -96,8 +97,8 @@ def summary_of(fit: Fit) -> Summary:
         uncertainty = fit._uncertainty(None)
         lines.append(("Intervals", uncertainty.caution or f"from {uncertainty.basis}"))
     lines += [("Note", note) for note in diagnostics.notes]
-    names = [step.name for step in diagnostics.steps]
-    steps = [name if names.count(name) == 1 else f"{name} ({names.count(name)} times)" for name in dict.fromkeys(names)]
+    done = [step.name for step in diagnostics.steps]
+    steps = [name if done.count(name) == 1 else f"{name} ({done.count(name)} times)" for name in dict.fromkeys(done)]
     solvers = dict.fromkeys(step.solver for step in diagnostics.steps if step.solver)
     lines.append(("Steps", listed(steps, 8) + "".join(f"; {solver}" for solver in solvers)))
     method = "the default method" if fit.method_name == "Default" else fit.method_name

@@ -71,4 +71,4 @@ class Terms(Mapping[str, Term]):
         for name, position in find_columns(frame.columns, list(self)).items():
             values, (lower, upper) = numbers(frame.iloc[:, position]), self[name].box
             flags |= np.abs(values - (lower + upper) / 2) > (0.5 + 1e-6) * (upper - lower)
-        return pd.Series(flags, frame.index, name="outside")
+        return pd.Series(flags, frame.index, name="outside").astype(bool)

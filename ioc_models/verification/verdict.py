@@ -115,7 +115,10 @@ def _errors(problem: InverseProblem, point: Point) -> tuple[dict[str, float], fl
 def _out_of_bounds(problem: InverseProblem, values: Array) -> list[str]:
     negative = np.flatnonzero(values < problem.restrictions.lower - 1e-9 * np.abs(values).max())
     shown = listed([f"{problem.unknowns.names[k]} = {values[k]:.4g}" for k in negative])
-    message = f"There is a negative weight: {shown}. No positive mix of these costs makes the recording optimal. Try other costs, or Bilevel()."
+    message = (
+        f"There is a negative weight: {shown}. No positive mix of these costs makes the recording optimal. "
+        "Try other costs, or Bilevel()."
+    )
     return [message] if negative.size else []
 
 
@@ -130,7 +133,8 @@ def _second_opinion(problem: InverseProblem, point: Point, information: Informat
     if loss <= _MUCH_WORSE[bool(problem.unknowns.free_forms)] ** 2 * better:
         return []
     return [
-        f"These values predict the data {np.sqrt(loss / max(better, 1e-18 * loss)):.3g} times worse than others nearby, "
+        f"These values predict the data {np.sqrt(loss / max(better, 1e-18 * loss)):.3g} times worse than "
+        "others nearby, "
         "however small the residual that the method minimised. Use the default method, or use this fit as a start."
     ]
 
@@ -205,7 +209,15 @@ def verify(estimate: Estimate) -> Verified:
         )
     notes = (*estimate.notes, *_notes(problem, information, uniqueness, error))
     diagnostics = Diagnostics(
-        tuple(problems), notes, problem.loss_at(point), error, errors, optimality, summary, uniqueness, (),
+        tuple(problems),
+        notes,
+        problem.loss_at(point),
+        error,
+        errors,
+        optimality,
+        summary,
+        uniqueness,
+        (),
         partial(search_cheaper, problem, shown),
-    )  # fmt: skip
+    )
     return Verified(problem, point, shown, information, diagnostics)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from ioc_solvers.arrays import Array, Scatter
 
@@ -55,6 +54,8 @@ class SymmetricStructure:
         return solve_batch
 
     def _factor_band(self, values: Array) -> Callable[[Array], Array]:
+        from scipy.linalg import lapack
+
         width = self.bandwidth
         height, offset = 3 * width + 1, self._high - self._low
         band = np.zeros((len(values), self.size * height))
@@ -94,6 +95,8 @@ class SymmetricStructure:
         return np.asarray(symmetric & ((pivots < 0).sum(axis=1) == negative))
 
     def _has_cholesky(self, values: Array) -> Array:
+        from scipy.linalg import lapack
+
         height = self.bandwidth + 1
         if self._lower_band is None:
             self._lower_band = Scatter(self._low * height + self._high - self._low, self.size * height)

@@ -43,7 +43,7 @@ class KktSystem:
 
     def _held(self, active: Array) -> Array:
         if not self.family.has_inequalities:
-            return self.jacobian
+            return np.asarray(self.jacobian)
         return np.asarray(self.jacobian * active.take(self.family.assembly.jacobian.rows, axis=1))
 
     def _shifted(self, hessian: Array, shift: Array | float) -> Array:

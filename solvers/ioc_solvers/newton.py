@@ -99,10 +99,12 @@ def newton(
     tolerance: float = TOLERANCE,
     iterations: int = 60,
     descend: bool = True,
+    convex_only: bool = False,
 ) -> NewtonResult:
     """Iterate until no step exceeds `tolerance`, in units of `scale`.
 
     Without `descend` it goes to the nearest stationary point, whether or not that is a minimum.
+    With `convex_only` it gives up on an instance that shows negative curvature.
     """
     count, size = len(parameters), family.size
     x, active = family.inside(start.x, scale), start.active
@@ -116,15 +118,16 @@ def newton(
         if descend:
             shift = system.convexifying_shift(active, shift)
             convex &= shift == 0
+            failed |= convex_only & ~convex
         last = Linearised(system, system.factor(active, shift))
         residual = np.concatenate([system.stationarity(multipliers), system.derivatives.rows], axis=1)
         solution = last.step_for(residual[:, None, :])[:, 0]
         step, dual_step = solution[:, :size], solution[:, size:]
         dual_size = largest(dual_step / system.multiplier_scale)
-        moving = np.ones(count, bool)
+        moving: Array = np.ones(count, bool)
         if family.has_inequalities:
             wrong = _wrong_rows(system, active, step, multipliers + dual_step, changes) & ~failed[:, None]
-            moving = ~wrong.any(axis=1)
+            moving = np.asarray(~wrong.any(axis=1))
             changes = np.where(moving, 0, changes + 1)
             active = active ^ wrong
         step_size = largest(step / scale)
@@ -157,9 +160,15 @@ def newton(
             # Go on with the stragglers alone.
             iterates, definite = Iterates(x, multipliers, active), shift == 0
             rest = newton(
-                family, scale, parameters[pending], iterates[pending],
-                tolerance=tolerance, iterations=remaining, descend=descend,
-            )  # fmt: skip
+                family,
+                scale,
+                parameters[pending],
+                iterates[pending],
+                tolerance=tolerance,
+                iterations=remaining,
+                descend=descend,
+                convex_only=convex_only,
+            )
             converged[pending], definite[pending] = rest.converged, rest.definite
             convex[pending] &= rest.convex
             return NewtonResult(iterates.with_instances(pending, rest.iterates), converged, definite, convex, None)

@@ -56,9 +56,11 @@ def least_squares(design: Array, target: Array, rows: Array, lower: Array, upper
         low, high = ((limit - rows @ x)[movable] / lengths[movable] for limit in (lower, upper))
         reach = max(low.max(), -high.min(), 1e-300)
         projection = _projector(directions.shape[1], int(movable.sum()))(
-            h=ca.DM.eye(directions.shape[1]), a=normals[movable] / lengths[movable, None], lba=low / reach,
+            h=ca.DM.eye(directions.shape[1]),
+            a=normals[movable] / lengths[movable, None],
+            lba=low / reach,
             uba=high / reach,
-        )  # fmt: skip
+        )
         multipliers = np.zeros(len(rows))
         multipliers[movable] = projection["lam_a"].full().ravel()
         rough = x + reach * directions @ projection["x"].full().ravel()

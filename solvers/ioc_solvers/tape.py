@@ -7,8 +7,15 @@ from typing import Any
 
 import casadi as ca
 
-UNARY = ["neg", "exp", "log", "sqrt", "sq", "twice", "sin", "cos", "tan", "asin", "acos", "atan", "not", "floor", "ceil", "fabs", "sign", "erf", "erfinv", "inv", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "log1p", "expm1"]  # fmt: skip
-BINARY = ["add", "sub", "mul", "div", "pow", "constpow", "lt", "le", "eq", "ne", "and", "or", "fmod", "remainder", "copysign", "if_else_zero", "fmin", "fmax", "atan2", "hypot"]  # fmt: skip
+UNARY = (
+    *("neg", "exp", "log", "sqrt", "sq", "twice", "inv", "log1p", "expm1", "erf", "erfinv"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("not", "floor", "ceil", "fabs", "sign"),
+)
+BINARY = (
+    *("add", "sub", "mul", "div", "pow", "constpow", "fmod", "remainder", "atan2", "hypot"),
+    *("lt", "le", "eq", "ne", "and", "or", "copysign", "if_else_zero", "fmin", "fmax"),
+)
 _CODES: dict[str, int] = {name: getattr(ca, f"OP_{name.upper()}") for name in UNARY + BINARY}
 _NAMES = {code: name for name, code in _CODES.items()}
 

@@ -22,10 +22,24 @@ def _if_else_zero(condition: Array, a: Array, out: Array) -> None:
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: getattr(np, name) for name in ("fabs", "sign", "fmin", "fmax", "hypot", "log1p", "expm1")},
-    **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "inv": np.reciprocal},
-    **{"pow": np.power, "constpow": np.power, "sq": np.square, "twice": _twice, "if_else_zero": _if_else_zero},
-    **{"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2},
-    **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "not": np.logical_not},
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "inv": np.reciprocal,
+    "pow": np.power,
+    "constpow": np.power,
+    "sq": np.square,
+    "twice": _twice,
+    "if_else_zero": _if_else_zero,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "not": np.logical_not,
 }
 
 

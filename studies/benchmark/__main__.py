@@ -5,6 +5,7 @@ peak memory. A time is the best of several calls after a first one, which also l
 """
 
 import multiprocessing
+import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -18,10 +19,15 @@ from studies.benchmark.races import RACES
 from studies.benchmark.timing import alone, race
 
 
-def imports():
+def imports(folder):
+    # Both sides run from cached bytecode, as installed packages do.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
     def seconds(modules):
         script = f"import time; began = time.perf_counter(); import {modules}; print(time.perf_counter() - began)"
-        return float(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
+        return float(
+            subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, env=environment).stdout
+        )
 
     theirs, ours = np.min([[seconds("casadi, pandas, scipy.sparse"), seconds("ioc_models")] for _ in range(15)], axis=0)
     return pd.DataFrame(
@@ -63,7 +69,7 @@ def main():
         if "features" in options.parts:
             output.table(sized(FEATURES), options.out, "features")
     if "import" in options.parts:
-        output.table(imports(), options.out, "import")
+        output.table(imports(options.out), options.out, "import")
 
 
 if __name__ == "__main__":

@@ -115,9 +115,22 @@ def two_workers(folder, jobs):
 
 
 CAR_CALLS = [
-    *(f"fit, {name}" for name in METHODS), "fit, OneLevel on Cyipopt", "fit, OneLevel on PyomoSolver", "solve", "predict", "intervals",
-    "profile intervals", "bootstrap, 50 refits", "cross-validate", "Pyomo export", "read CSV", "save", "load", "report", "command line",
-]  # fmt: skip
+    *(f"fit, {name}" for name in METHODS),
+    "fit, OneLevel on Cyipopt",
+    "fit, OneLevel on PyomoSolver",
+    "solve",
+    "predict",
+    "intervals",
+    "profile intervals",
+    "bootstrap, 50 refits",
+    "cross-validate",
+    "Pyomo export",
+    "read CSV",
+    "save",
+    "load",
+    "report",
+    "command line",
+]
 FEATURES = {
     **{what: (partial(car, what=what), (6, 60)) for what in CAR_CALLS},
     "fit, Projection (two-bar arm)": (projection, (6, 60)),

@@ -83,7 +83,7 @@ def bilevel(name):
 
 
 def bootstrap(runs):
-    """The hand-written problem is built beforehand, and each resample starts from the full fit's primal-dual solution."""
+    """The hand-written problem is prebuilt, and each resample starts from the full fit's primal-dual solution."""
     data = recordings(CARTPOLE, 0.02)
     fit, (points, _, weights) = ioc.fit(CARTPOLE.model(), data), baselines.recorded(CARTPOLE, data)
     pushes = dict.fromkeys(["mu_init", "warm_start_bound_push", "warm_start_mult_bound_push"], 1e-9)

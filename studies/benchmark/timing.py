@@ -1,5 +1,6 @@
 """How one entry is timed."""
 
+import gc
 import resource
 import sys
 import time
@@ -11,6 +12,8 @@ def timed(call):
     """The first call's time, the best time, and the result. Slow calls are repeated less."""
     times = []
     while len(times) < 16 and (sum(times) < 2 or (len(times) < 2 and times[0] < 6)):
+        result = None  # an earlier fit would count towards the peak memory
+        gc.collect()
         began = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - began)

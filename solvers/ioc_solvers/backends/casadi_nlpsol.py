@@ -4,7 +4,7 @@ import contextlib
 import io
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import casadi as ca
 import numpy as np
@@ -14,17 +14,13 @@ from ioc_solvers.backends.options import described, ipopt_options, loaded_ipopt,
 from ioc_solvers.backends.scaled import ScaledNlp
 from ioc_solvers.nlp import Iterate, Nlp, Solution, SolverError, Status
 
+_Output: TypeAlias = tuple[ca.Sparsity, Callable[..., Array | float]]
+
 
 class _NumpyFunction(ca.Callback):
     """A CasADi function whose outputs are filled from NumPy, each by its own function and only if asked for."""
 
-    def __init__(
-        self,
-        name: str,
-        problem: ScaledNlp,
-        inputs: Sequence[int],
-        outputs: Sequence[tuple[ca.Sparsity, Callable[..., Array | float]]],
-    ) -> None:
+    def __init__(self, name: str, problem: ScaledNlp, inputs: Sequence[int], outputs: Sequence[_Output]) -> None:
         ca.Callback.__init__(self)
         self._problem, self._inputs, self._outputs = problem, inputs, outputs
         self.construct(name, {})
@@ -44,7 +40,7 @@ class _NumpyFunction(ca.Callback):
     def has_eval_buffer(self) -> bool:
         return True
 
-    def eval_buffer(self, arguments: Any, results: Any) -> int:  # type: ignore[override]
+    def eval_buffer(self, arguments: Any, results: Any) -> int:
         def fill() -> None:
             values = [
                 np.frombuffer(memory) if memory else np.zeros(size) for memory, size in zip(arguments, self._inputs)
@@ -68,7 +64,7 @@ def _functions(problem: ScaledNlp, triangular: bool) -> dict[str, ca.Function]:
     rows = (ca.Sparsity.dense(count, 1), lambda x, _: problem.constraints(x))
     gradient = (ca.Sparsity.dense(size, 1), lambda x, _: problem.gradient(x))
     jacobian = (_sparsity(count, size, *problem.jacobianstructure()), lambda x, _: problem.jacobian(x))
-    outputs = {"nlp": [cost, rows], "nlp_f": [cost], "nlp_g": [rows]}
+    outputs: dict[str, list[_Output]] = {"nlp": [cost, rows], "nlp_f": [cost], "nlp_g": [rows]}
     outputs |= {"nlp_grad_f": [cost, gradient], "nlp_jac_g": [rows, jacobian]}
     first, second = assembly.hessian.rows, assembly.hessian.columns
     source: Array | slice = slice(None)
@@ -104,17 +100,30 @@ def _solve(plugin: str, options: dict[str, Any], nlp: Nlp, start: Iterate, label
         reason = printed.getvalue().strip() or str(error).strip().splitlines()[-1]
         raise SolverError(f"{label} could not be set up: {reason}") from None
     x0, multipliers, bound_multipliers = problem.scale(start)
+    arguments = {
+        "x0": x0,
+        "lam_g0": multipliers,
+        "lam_x0": bound_multipliers,
+        "lbx": problem.lower,
+        "ubx": problem.upper,
+    }
+    arguments |= {"lbg": problem.row_lower, "ubg": problem.row_upper}
+    results = {name: np.zeros(solver.nnz_out(name)) for name in ("x", "lam_g", "lam_x", "f")}
+    # Buffers spare the conversion of long vectors, which costs more than a warm solve.
+    buffer: Any  # its stubs ask for a size, which the binding takes from the memory
+    buffer, run = solver.buffer()
+    for name, values in arguments.items():
+        buffer.set_arg(solver.index_in(name), values.data)
+    for name, values in results.items():
+        buffer.set_res(solver.index_out(name), values.data)
     with problem.solving():
-        result = solver(
-            x0=x0, lam_g0=multipliers, lam_x0=bound_multipliers,
-            lbx=problem.lower, ubx=problem.upper, lbg=problem.row_lower, ubg=problem.row_upper,
-        )  # fmt: skip
-    stats: dict[str, Any] = solver.stats()
+        run()
+    stats: dict[str, Any] = buffer.stats()
     message = str(stats.get("return_status", ""))
     status: Status = "solved" if stats["success"] else status_of(message)
-    iterate = problem.unscale(*(result[name].full().ravel() for name in ("x", "lam_g", "lam_x")))
+    iterate = problem.unscale(*(results[name] for name in ("x", "lam_g", "lam_x")))
     iterations, seconds = max(int(stats.get("iter_count", 0)), 0), time.perf_counter() - began
-    return Solution(iterate, float(result["f"]) * nlp.cost_scale, status, message, iterations, seconds, label)
+    return Solution(iterate, float(results["f"][0]) * nlp.cost_scale, status, message, iterations, seconds, label)
 
 
 class Ipopt:
@@ -145,7 +154,7 @@ class CasadiSolver:
         if self.name == "ipopt":
             return Ipopt(**self.options.get("ipopt", {})).solve(nlp, start)
         options = {**_QUIET.get(self.name, {}), **self.options}
-        return _solve(self.name, options, nlp, start, f"{self.name} in CasADi {ca.__version__}")
+        return _solve(self.name, options, nlp, start, f"{self.name} in CasADi {ca.CasadiMeta.version()}")
 
 
 _QUIET: dict[str, dict[str, Any]] = {

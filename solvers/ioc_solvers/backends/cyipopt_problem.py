@@ -38,9 +38,14 @@ class Cyipopt:
         began = time.perf_counter()
         scaled = _CountingNlp(nlp)
         problem = cyipopt.Problem(
-            nlp.assembly.size, nlp.assembly.row_count, scaled,
-            scaled.lower, scaled.upper, scaled.row_lower, scaled.row_upper,
-        )  # fmt: skip
+            nlp.assembly.size,
+            nlp.assembly.row_count,
+            scaled,
+            scaled.lower,
+            scaled.upper,
+            scaled.row_lower,
+            scaled.row_upper,
+        )
         for name, value in ipopt_options(nlp, start, self.options).items():
             _set_option(problem, name, value)
         x, multipliers, bounds = scaled.scale(start)

@@ -37,7 +37,8 @@ _WARM: dict[str, Any] = {
 # An external cost is only as exact as the solves inside it, and may have kinks. It is done when it stops falling.
 _EXTERNAL: dict[str, Any] = {
     "acceptable_tol": 1e10,
-    "acceptable_obj_change_tol": 1e-11,
+    "acceptable_obj_change_tol": 1e-8,
+    "mu_init": 1e-7,
     "acceptable_iter": 3,
     "acceptable_constr_viol_tol": 1e-9,
     "max_soc": 0,
