@@ -80,7 +80,7 @@ def _data_rows(
         len(body) > 1
         and body.shape[1] > 1
         and body.iloc[-1, 1:].isna().all()
-        and re.search(r"[^\W\d_]{3}", str(body.iloc[-1, 0]))
+        and re.search(r"[^\W\d_]{3}|^\D+$", str(body.iloc[-1, 0]))
     ):
         body = body.iloc[:-1]
     for row, cells in body.tail(3).iterrows():

@@ -45,6 +45,7 @@ class Pieces:
     system: KktSystem
     warm: bool
     suffix: str
+    has_misfit: bool = False
 
     @cached_property
     def trials(self) -> Labels:
@@ -145,6 +146,7 @@ class Pieces:
 
     def minimize_misfit(self, x: Array) -> None:
         batch, sampler, loss = self.batch, self.batch.sampler, self.problem.loss
+        self.has_misfit = True
 
         def build() -> Kernel:
             count = len(batch.noise)

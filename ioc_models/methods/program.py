@@ -133,7 +133,10 @@ class Program:
         row_lower, row_upper, row_scale, multipliers = self._rows.table()
         assembly = Assembly(self._patterns, self._variables.size, self._rows.size, dense=dense)
         at = assembly.derivatives(x[None], np.zeros((1, 0)))
-        row_scale = np.where(np.isnan(row_scale), positive_or(assembly.row_norms(at.jacobian, scale)[0]), row_scale)
+        # The gradient of a row that hardly depends on the variables is rounding, and would make its slack enormous.
+        slack = np.minimum(at.rows[0] - row_lower, row_upper - at.rows[0])
+        automatic = positive_or(np.fmax(assembly.row_norms(at.jacobian, scale)[0], 1e-2 * slack))
+        row_scale = np.where(np.isnan(row_scale), automatic, row_scale)
         blocks = {"variable_blocks": self._variables.blocks, "row_blocks": self._rows.blocks}
         nlp = Nlp(assembly, lower, upper, row_lower, row_upper, scale, row_scale, cost_scale, None, **blocks)
         start = self._primal_dual(nlp, x, at.rows[0], at.gradient[0], at.jacobian, multipliers) if warm else Iterate(x)

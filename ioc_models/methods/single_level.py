@@ -70,7 +70,8 @@ class Posed:
     def build(self) -> Built:
         # The gradient in the unknowns sums over all cells, and its rounding error grows with their number.
         cells = self.problem.cells
-        return self.program.build(self.problem.signal / cells * max(1.0, (cells / 1000) ** 0.5), warm=self._warm)
+        unit = self.problem.signal / cells if any(pieces.has_misfit for pieces, _, _ in self._parts) else 1.0
+        return self.program.build(unit * max(1.0, (cells / 1000) ** 0.5), warm=self._warm)
 
     @np.errstate(all="ignore")
     def read(self, x: Array) -> Point:
