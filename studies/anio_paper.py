@@ -147,7 +147,7 @@ def draw_terms(curves, box, margin=0.0):
 
 
 def one_constraint():
-    """A cost whose slopes are the true ones to the fourth power has the same minima, and NOP returns neither."""
+    """A cost whose slopes are the true ones to the fourth power has the same minima, so no fit can choose."""
     points = example.optimal_points(MAIN[:1], np.linspace(10, 20, 41)[:, None])
     box, other = example.box_of(points), {}
     for name in NAMES:

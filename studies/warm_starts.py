@@ -19,17 +19,20 @@ def earlier_fit(model, data, columns, level, seed):
     return ioc.fit(model, noisy(data(seed), columns, level / 10, [1, seed]), check=False)
 
 
+def closed_form(model, data, seed):
+    return ioc.fit(model, data(seed), ioc.KKTResidual(), check=False).values
+
+
 def runs_of(problem, level, options):
     model, data = problem.model(), partial(noisy, problem.simulate(), problem.columns, level)
     earlier = partial(earlier_fit, model, data, problem.columns, level)
+    closed = partial(closed_form, model, data)
     crossed = partial(
         ioc.compare, model, data, solvers=[ioc.Ipopt(max_iter=200)], seeds=range(options.seeds), n_jobs=options.jobs
     )
     runs = pd.concat(
         [
-            crossed([ioc.OneLevel()], starts=["random"]),
-            crossed([ioc.OneLevel()], starts={"closed form": None}),
-            crossed([ioc.OneLevel(duals=False)], starts={"primal": earlier}),
+            crossed([ioc.OneLevel(duals=False)], starts={"random": "random", "closed form": closed, "primal": earlier}),
             crossed([ioc.OneLevel()], starts={"primal-dual": earlier}),
         ],
         ignore_index=True,
@@ -56,6 +59,8 @@ def main():
                 xlabel="noise (% of the spread)",
                 ylabel="share that reach the best fit" if measure == "reached" else "median iterations",
             )
+    for panel in panels[0]:
+        panel.set_ylim(0, 1.05)
     output.figure(picture, options.out, "starts")
 
 

@@ -58,7 +58,7 @@ def test_reference_projections(reference):
 )
 def test_methods_agree_on_the_optimal_arc(method):
     fit = ioc.fit(two_bar(), two_bar_recording([70, -150]), method, noise=1)
-    np.testing.assert_allclose(leading(fit), [66.810588, -151.171554], atol=2e-4 if method is None else 1e-5)
+    np.testing.assert_allclose(leading(fit), [66.810588, -151.171554], atol=1e-5)
     assert not fit.diagnostics.cheaper_minima.found
 
 

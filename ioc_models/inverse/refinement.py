@@ -59,7 +59,7 @@ def refine(
     problem: InverseProblem,
     point: Point,
     *,
-    precision: float = 1e-4,
+    precision: float = 1e-5,
     iterations: int = 100,
     known: Descent[Point] | None = None,
 ) -> Descent[Point]:

@@ -104,5 +104,5 @@ class Bilevel:
         if solution.status == "limit":
             return estimate
         # A solver that stops because the loss no longer falls has not shown that this is a minimum.
-        settled = refine(problem, estimate.point, precision=1e-4, iterations=1).iterations == 0
+        settled = refine(problem, estimate.point, precision=1e-6, iterations=1).iterations == 0
         return estimate if settled and not problem.has_inequalities else polished(job, estimate)

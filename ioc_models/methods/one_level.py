@@ -72,7 +72,7 @@ def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:
 
 def polished(job: Job, estimate: Estimate) -> Estimate:
     """Finishes on the active set. The loss has a kink wherever that set changes, where a smooth solver may stop."""
-    result = refine(estimate.problem, estimate.point, precision=1e-6)
+    result = refine(estimate.problem, estimate.point, precision=1e-7)
     job.note("Gauss-Newton polish", "converged" if result.converged else "stopped", result.loss, result.iterations)
     point = release_unreached(estimate.problem, result.here, refit=True)
     return replace(estimate, point=point, failure=None if result.converged else estimate.failure)
