@@ -83,10 +83,14 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
             )
         if output.is_dir() or not output.resolve().parent.is_dir():
             raise ioc.DataError(f"{output} cannot be written: it is a folder, or its folder does not exist.")
+        if output.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise ioc.DataError(f"{output} would not be a workbook. Tables are written as CSV, so name it .csv.")
         taken.append(output)
 
 
 def _model(path: str) -> ioc.Model:
+    if Path(path).suffix != ".py":
+        raise ioc.ModelError(f"{path} is not a .py file. The order is: ioc fit MODEL.py DATA...")
     sys.path.insert(0, str(Path(path).resolve().parent))  # as when the file is run by Python
     try:
         names = runpy.run_path(path)

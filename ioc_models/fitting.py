@@ -37,7 +37,9 @@ def experiments_of(model: Model | Experiments, data: Data | None) -> list[tuple[
     if not pairs or not all(
         isinstance(pair, Sequence) and len(pair) == 2 and isinstance(pair[0], Model) for pair in pairs
     ):
-        raise ModelError("Pass a model and its data, or a list of (model, data) pairs.")
+        raise ModelError(
+            "Pass a model and its data, or a list of (model, data) pairs. A Pyomo model goes through ioc.from_pyomo."
+        )
     return [(each, as_frame(table, each)) for each, table in pairs]
 
 

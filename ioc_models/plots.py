@@ -42,8 +42,10 @@ def grid(count: int, figure: "Figure | None" = None, height: float = 2.6) -> "li
 
 def _axes_for(count: int, axes: "Axes | Sequence[Axes] | None") -> "list[Axes]":
     given = grid(count) if axes is None else np.array(axes, dtype=object).ravel().tolist()
-    if len(given) < count:
-        raise ModelError(f"This plot needs {count} axes and was given {len(given)}.")
+    if len(given) < count or not all(hasattr(panel, "plot") for panel in given):
+        raise ModelError(
+            f"This plot takes {count} matplotlib axes. To save it, call figure.savefig on one that it returns."
+        )
     return given[:count]
 
 

@@ -1,7 +1,7 @@
 """How often the default fit reaches the best fit from a blind start, on simulated data with 2% noise.
 
 Each run has its own noise, and a start with every unknown log-uniform on 0.1 to 10. The best fit is the lowest loss
-that the default, or a local method started at the truth, finds for those data.
+that the default, or a local method started at the truth, finds for those data, and a run reaches it within 0.1%.
 """
 
 import numpy as np
@@ -35,7 +35,7 @@ def run(model, clean, columns, truth, seed, exact_start):
         "worse but ok": fit.ok and not reached,
         "rejected": not fit.ok,
         "seconds": seconds,
-        "excess": fit.diagnostics.loss / best - 1,
+        "worse by over 1%": fit.ok and fit.diagnostics.loss > 1.01 * best,
     }
 
 
@@ -56,7 +56,7 @@ def main():
     runs = pd.concat(tables, names=["problem", "first sample", None])
     runs.to_csv(options.out / "runs.csv")
     summary = runs.groupby(level=[0, 1], sort=False).agg(
-        {"reached": "sum", "worse but ok": "sum", "rejected": "sum", "seconds": "median"}
+        {"reached": "sum", "worse but ok": "sum", "worse by over 1%": "sum", "rejected": "sum", "seconds": "median"}
     )
     output.table(summary, options.out, "blind starts")
 

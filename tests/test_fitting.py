@@ -318,3 +318,23 @@ def test_large_experiments_are_split_without_a_trace():
 def test_nothing_is_printed(capfd):
     ioc.fit(point_mass(), approaches(2), ioc.OneLevel())
     assert capfd.readouterr() == ("", "")
+
+
+def test_wrong_units_are_not_a_fit():
+    model = ioc.library.finger_sharing(list(SHARES), task="given")
+    data = shared_forces()
+    with pytest.raises(ioc.FitError, match="Check the units"):
+        ioc.fit(model, data.assign(total=100 * data.sum(axis=1)))
+    m = ioc.Static()
+    m.minimize((m.variable("q", angle=True) - m.unknown("rest")) ** 2)
+    degrees = pd.DataFrame({"q": [80.0, 100.0]})
+    with pytest.raises(ioc.DataError, match="looks like degrees"):
+        ioc.fit(m, degrees)
+    assert_recovers(ioc.fit(m, ioc.read(degrees, m, degrees="q")), {"rest": np.pi / 2})
+
+
+def test_prediction_from_one_row_per_trial():
+    fit = ioc.fit(point_mass(), approaches())
+    assert "Not recorded   u" in str(fit)
+    conditions = {"x": [-2.0, -1.0], "target": 1.0, "duration": [1.0, 1.5]}
+    pd.testing.assert_frame_equal(fit.predict(conditions, unobserved=True), ioc.solve(fit.model, fit, conditions))

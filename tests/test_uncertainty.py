@@ -184,3 +184,13 @@ def test_plan_of_a_design():
     table = ioc.plan(location(), {"centre": 3}, pd.DataFrame(index=range(25)), noise=0.5, runs=100)
     assert table.loc["centre", "deviation"] == pytest.approx(0.1, rel=0.2)
     assert table.loc["centre", "coverage"] > 0.88
+
+
+@pytest.mark.parametrize("loss", [ca.fabs, ioc.Huber(0.5)])
+def test_coverage_under_a_robust_loss(loss):
+    model, covered = location(), 0
+    for seed in range(60):
+        data = pd.DataFrame({"x": np.random.default_rng(seed).standard_t(3, 81)})
+        lower, upper = ioc.fit(model, data, noise=1, loss=loss).intervals().loc["centre"]
+        covered += lower < 0 < upper < lower + 1.2
+    assert covered >= 53

@@ -31,6 +31,8 @@ from ioc_solvers import Array
 
 
 def method_of(fit: Fit) -> object:
+    if not isinstance(fit, Fit):
+        raise ModelError(f"This takes a fit, not a {type(fit).__name__}. Call ioc.fit(model, data) first.")
     if not fit.ok:
         raise FitError(
             "This fit failed verification, so there is nothing to repeat. " + " ".join(fit.diagnostics.problems), fit

@@ -123,28 +123,32 @@ def _as_labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return text.astype(np.int64) if column.notna().all() and text.str.fullmatch(r"0|-?[1-9]\d{0,17}").all() else column
 
 
-def _read_one(
+def _opened(
     path: Path, request: _Request, sheet: str | None, header: Sequence[str] | None, decimal: str | None, encoding: str
-) -> pd.DataFrame:
-    names, source = [*request.numeric, *request.labels, *request.columns], str(path)
+) -> Sheet:
+    names = [*request.numeric, *request.labels, *request.columns]
     try:
         if path.stat().st_size > limits.FILE_BYTES:
             raise DataError(f"{path} is larger than the limit of {limits.FILE_BYTES // 2**20:,} MB. Split it.")
         if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-            found = read_workbook(path, names, sheet, header)
-        else:
-            as_text = request.labels + [old for old, new in request.columns.items() if new in request.labels]
-            found = read_text(path, names, as_text + (names if decimal == "," else []), header, encoding)
+            return read_workbook(path, names, sheet, header)
+        as_text = request.labels + [old for old, new in request.columns.items() if new in request.labels]
+        return read_text(path, names, as_text + (names if decimal == "," else []), header, encoding)
     except (OSError, LookupError) as error:
         raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _converted(found: Sheet, source: str, request: _Request, decimal: str | None) -> pd.DataFrame:
     body, units = _named(found, request, source)
     numeric = [name for name in request.numeric if name in body.columns]
     body = _data_rows(body, found, numeric, units, source)
     if not len(body):
-        raise DataError(f"{path} has a header but no rows: the table is empty.")
+        raise DataError(f"{source} has a header but no rows: the table is empty.")
     unknown = [repr(name) for name in request.factors if name not in numeric]
     if unknown:
-        raise DataError(f"{path} has no column {listed(unknown)} to convert. It has {listed(list(body.columns), 12)}.")
+        raise DataError(
+            f"{source} has no column {listed(unknown)} to convert. It has {listed(list(body.columns), 12)}."
+        )
     numbers = parse_numbers(body[numeric], source, found.separator, decimal)
     columns = {
         name: numbers[name] * _factor(name, numbers[name], units[name], found.in_degrees, request, source)
@@ -152,7 +156,7 @@ def _read_one(
     }
     for name in (name for name in request.labels if name in body.columns):
         if body[name].isna().any():
-            raise DataError(f"{path}, row {body[name].isna().idxmax()}, column {name!r}, is empty. Label every row.")
+            raise DataError(f"{source}, row {body[name].isna().idxmax()}, column {name!r}, is empty. Label every row.")
         columns[name] = _as_labels(body[name])
     for name in body.columns.difference(list(columns)):
         if body[name].dtype.kind == "f" and (body[name] % 1 == 0).all() and body[name].abs().max() < 2**53:
@@ -165,7 +169,7 @@ def _listed_names(names: str | Sequence[str]) -> list[str]:
 
 
 def read(
-    paths: FilePath | Sequence[FilePath],
+    paths: Data,
     model: Model | Sequence[str],
     *,
     columns: Mapping[str, str] | None = None,
@@ -185,8 +189,9 @@ def read(
     that together identify a trial. `degrees` are converted to radians, `radians` are kept, `angles` follow the file's
     own statement, and `scale` multiplies. With several files, each holds trials of its own.
     """
-    files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
-    if not files or len({path.resolve() for path in files}) < len(files):
+    given = [] if isinstance(paths, pd.DataFrame) else [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = [Path(path) for path in given]
+    if len({path.resolve() for path in files}) < len(files) or not (files or isinstance(paths, pd.DataFrame)):
         raise DataError("Give at least one file, and none of them twice.")
     if decimal not in (None, ".", ","):
         raise DataError(f'decimal must be "." or ",", not {decimal!r}.')
@@ -209,16 +214,19 @@ def read(
     request = _Request(
         numeric, [name for name in labels if name not in numeric], declared_angles, columns or {}, factors
     )
-    frames = [_read_one(path, request, sheet, header, decimal, encoding) for path in files]
-    for path, frame in zip(files, frames):
+    sheets = {str(path): _opened(path, request, sheet, header, decimal, encoding) for path in files}
+    if isinstance(paths, pd.DataFrame):
+        sheets["The table"] = Sheet([str(name) for name in paths.columns], paths.reset_index(drop=True))
+    frames = [_converted(found, source, request, decimal) for source, found in sheets.items()]
+    for source, frame in zip(sheets, frames):
         lacking = [repr(key) for key in keys if key not in frame.columns]
         if lacking:
             raise DataError(
-                f"{path} has no column {listed(lacking)} to identify trials. It has {listed(list(frame), 12)}."
+                f"{source} has no column {listed(lacking)} to identify trials. It has {listed(list(frame), 12)}."
             )
         if keys:
             frame["trial"] = frame[keys[0]] if len(keys) == 1 else _joined([frame[key] for key in keys])
-    return frames[0].reset_index(drop=True) if len(files) == 1 else _concatenated(files, frames, timed)
+    return frames[0].reset_index(drop=True) if len(frames) == 1 else _concatenated(files, frames, timed)
 
 
 def _is_given(model: Model | Sequence[str], name: str) -> bool:

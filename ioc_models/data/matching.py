@@ -81,6 +81,7 @@ def matched_values(direct: DirectProblem, recording: Recording) -> Array:
             )
             raise DataError(
                 f"m.match needs {name!r}{when}, and it is not recorded in {recording.named(lacking)}. Fill it in, "
+                f"drop that {recording.unit}, "
                 "constrain it to a given or a number instead, or let the fit estimate it: m.match(..., estimate=True)."
             )
     values = matcher.evaluate(cells, recording.givens)[0]

@@ -101,7 +101,11 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
     repeated = np.flatnonzero((np.diff(time) == 0) & (np.diff(codes) == 0))
     if repeated.size:
         k = repeated[0]
-        remedy = "Remove one, or give them different trial labels" if "trial" in found else "Add a column 'trial'"
+        remedy = (
+            "Remove one, or combine the columns that tell trials apart, with ioc.read(..., trial=[...])"
+            if "trial" in found
+            else "Add a column 'trial'"
+        )
         raise DataError(
             f"Trial {labels.tolist()[codes[k]]!r} has the time {time[k]:g} twice, in rows {frame.index[rows[k]]} and "
             f"{frame.index[rows[k + 1]]}: duplicate times. {remedy}."
@@ -188,7 +192,12 @@ def record(frame: pd.DataFrame, declaration: Declaration) -> Recording:
         values["duration"] = np.repeat(durations, np.diff(starts))
     elif unit == "trial":
         givens.append(durations)
-    for name in values.keys() & set(declaration.angles if unit == "trial" else ()):
+    for name in (name for name in declaration.angles if name in values):
+        if np.nanmax(np.abs(values[name])) > 4 * np.pi:
+            raise DataError(
+                f"The angle {name!r} reaches {np.nanmax(np.abs(values[name])):.4g}, which looks like degrees. Convert "
+                f"it with ioc.read(..., degrees=[{name!r}]) or, if these are many turns in radians, wrap it into ±π."
+            )
         values[name] = _unwrapped(values[name], np.repeat(np.arange(len(labels)), np.diff(starts)))
     table = np.column_stack([np.zeros((len(rows), 0)), *values.values()])
     return Recording(

@@ -60,8 +60,8 @@ def _entries(components: Any, role: str, model: Any) -> list[Any]:
     for component in [components] if hasattr(components, "is_indexed") else components:
         if not hasattr(component, "parent_component") or component.model() is not model.model():
             raise ModelError(
-                f"{role}= holds {component}, which is not a component of this model. "
-                "List Params that have mutable=True."
+                f"{role}= holds {component!r}, which is not a component of this model. "
+                "List the mutable Params themselves, not their names."
             )
         owner = component.parent_component()
         if owner.ctype not in (pyo.Param, pyo.Var) or not getattr(owner, "mutable", True):

@@ -102,7 +102,9 @@ class Declaration:
         return {symbol.sx.element_hash(): symbol for symbol in self.symbols}
 
     def symbols_in(self, expression: ca.SX) -> list[Symbol]:
-        return [self._by_node[node.element_hash()] for node in ca.symvar(expression)]
+        """Those of this declaration. A transcription's own helpers are left out."""
+        found = (self._by_node.get(node.element_hash()) for node in ca.symvar(expression))
+        return [symbol for symbol in found if symbol is not None]
 
     @cached_property
     def columns(self) -> dict[str, ca.SX]:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ioc_models.errors import DataError
+from ioc_models.declaration.record import stack
+from ioc_models.errors import DataError, listed
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_solvers import Array, Ipopt, Iterate, Iterates
 from ioc_solvers.newton import TOLERANCE, Linearised, linearise, newton, system_at
@@ -92,9 +93,14 @@ def _refuse_if_infeasible(batch: Batch, state: State, trials: Array) -> None:
         system = system_at(batch.family, batch.scale, found.parameters, found.iterates)
         rows = system.derivatives.rows[0] / system.row_scale[0]
         worst = batch.direct.rows[int(np.where(batch.family.inequality, rows, np.abs(rows)).argmax())]
+        declaration = batch.direct.declaration
+        held = [s.definition if s.kind == "at" else s.sx for s in declaration.symbols_in(worst.expression)]
+        names = listed(
+            [symbol.name for symbol in declaration.symbols_in(stack(held)) if symbol.name in declaration.names]
+        )
         raise DataError(
-            f"No trajectory satisfies all constraints in {batch.recording.named(trials)}, which is infeasible. "
-            f"The worst violated is the {worst.label}. Check its givens and matched values against the bounds."
+            f"Nothing satisfies all constraints in {batch.recording.named(trials)}, which is infeasible. "
+            f"The worst violated is the {worst.label}, on {names}. Check its conditions against the bounds."
         )
 
 

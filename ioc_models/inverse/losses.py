@@ -32,19 +32,19 @@ class Loss:
     """A function of one residual that replaces its square."""
 
     def __init__(self, function: Callable[[ca.SX], ca.SX]) -> None:
-        if not callable(function):
-            raise ModelError(f"loss takes ioc.Huber() or a function of one residual, not {function!r}.")
+        remedy = "loss takes ioc.Huber(), or a function of one residual in CasADi operations such as ca.if_else"
         residual = ca.SX.sym("residual")
-        value = as_column(function(residual), "The loss")
+        try:
+            value = as_column(function(residual), "The loss")
+        except Exception as error:  # the user's own code may raise anything
+            raise ModelError(f"{remedy}. This one failed: {str(error).splitlines()[0]}") from error
         if value.numel() != 1 or [node.element_hash() for node in ca.symvar(value)] != [residual.element_hash()]:
             raise ModelError("The loss must be one number that depends on its residual and on no other symbol.")
         refuse_nan(value, [residual], "The loss")
         value = value - ca.substitute(value, residual, ca.SX(0))  # so that an empty cell costs nothing
         slope = ca.gradient(value, residual)
         self.residual, self.value = residual, value
-        self._evaluate = Compiled(
-            [residual], [value, ca.densify(slope / residual / 2), ca.densify(ca.gradient(slope, residual) / 2)]
-        )
+        self._evaluate = Compiled([residual], [value, ca.densify(slope / residual / 2)])
         probes = self._evaluate(np.array([[-1e-3], [1e-3], [-3.0], [3.0]]))[0]
         if not (probes >= 0).all():
             raise ModelError("The loss must be least at a residual of zero, as r**2 and ioc.Huber() are.")
@@ -53,6 +53,15 @@ class Loss:
         return ca.substitute(self.value, self.residual, residual)
 
     def parts(self, residuals: Array) -> list[Array]:
-        """The values, the weights of the square that touches the loss there, and half the curvature."""
+        """The values, and the weights of the square that touches the loss there."""
         safe = np.where(np.abs(residuals) < 1e-9, 1e-9, residuals)
         return [np.maximum(part.ravel(), 0) for part in self._evaluate(safe.reshape(-1, 1))]
+
+    def pull(self, residuals: Array) -> Array:
+        """Half the slope, which for the square is the residual itself."""
+        return np.asarray(residuals * self.parts(residuals)[1].reshape(residuals.shape))
+
+    def mean_curvature(self, residuals: Array) -> float:
+        """Half of it, over a window that shrinks with the sample, so that a kink counts too."""
+        window = 1.5 * max(float(np.median(np.abs(residuals))), 1e-6) * len(residuals) ** -0.2
+        return max(float(np.mean(self.pull(residuals + window) - self.pull(residuals - window))) / (2 * window), 1e-6)

@@ -11,17 +11,27 @@ from ioc_models.errors import ModelError
 
 
 def finger_sharing(
-    fingers: Sequence[str], positions: Sequence[float] | None = None, basis: Basis | None = None
+    fingers: Sequence[str],
+    positions: Sequence[float] | None = None,
+    basis: Basis | None = None,
+    task: Literal["matched", "estimated", "given"] = "matched",
 ) -> Static:
-    """Forces that match each row's total and, given the fingers' `positions`, its moment.
+    """Forces that make a total and, given the fingers' `positions`, a moment.
 
+    These are matched to each row's own forces, estimated for each row, or given in columns `total` and `moment`.
     The cost is weighted squares, named by finger, or with a `basis` free-form.
     """
     if positions is not None and len(positions) != len(fingers):
         raise ModelError(f"Give one position for each of the {len(fingers)} fingers.")
+    if task not in ("matched", "estimated", "given"):
+        raise ModelError(f'task must be "matched", "estimated" or "given", not {task!r}.')
     m = Static()
     forces = m.variable(fingers)
-    m.match(ca.sum1(forces) if positions is None else ca.DM([[1.0] * len(fingers), list(positions)]) @ forces)
+    made = ca.sum1(forces) if positions is None else ca.DM([[1.0] * len(fingers), list(positions)]) @ forces
+    if task == "given":
+        m.subject_to(made == m.given(["total", "moment"][: made.numel()]))
+    else:
+        m.match(made, estimate=task == "estimated")
     m.minimize(m.additive(forces, basis) if basis else m.weighted(dict(zip(fingers, ca.vertsplit(forces**2)))))
     return m
 

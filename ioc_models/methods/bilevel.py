@@ -81,7 +81,7 @@ class Bilevel:
             if cheaper is None:
                 break
             job.note("search for cheaper minima", "found some")
-            estimate = self.attempt(job, cheaper)
+            estimate = replace(self.attempt(job, cheaper), held_to_cheapest=True)
         return estimate
 
     @np.errstate(all="ignore")

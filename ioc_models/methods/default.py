@@ -47,7 +47,7 @@ class _Search:
         self.job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
         best = self.best
         if best is None or result.loss < best.loss * (1 - _SAME):
-            self.best, self.agreeing, self.close_start = result, 1, before < 2 * result.loss
+            self.best, self.agreeing, self.close_start = result, 1, name == "closed form" and before < 2 * result.loss
         elif result.loss <= best.loss * (1 + _SAME):
             self.agreeing += 1
             self.best = min(best, result, key=lambda r: (not r.converged, r.loss))
@@ -91,8 +91,9 @@ class _Search:
             return False
         if self._explains(best):
             return True
-        static = all(batch.direct.static for batch in self.problem.batches)
-        if static and self.close_start and best.converged and not self.problem.unknowns.limits.any():
+        # The closed form is another estimator. If it was already close, the two confirm each other.
+        small = best.loss < 0.01 * self.problem.signal or all(batch.direct.static for batch in self.problem.batches)
+        if small and self.close_start and best.converged and not self.problem.unknowns.limits.any():
             return best.iterations > 0 or tried > 1
         # The worse the fit, the more starts have to agree that it is the best.
         poor = best.loss > 0.02 * self.problem.signal

@@ -46,6 +46,7 @@ class Estimate:
     nearest: bool
     failure: str | None = None
     notes: tuple[str, ...] = ()
+    held_to_cheapest: bool = False  # trials were moved off their recordings' minima, so a large error is the finding
 
 
 @dataclass

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.data.columns import find_columns
-from ioc_models.data.files import Data, as_frame
+from ioc_models.data.conditions import Conditions, table_of
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.direct.paths import Legendre, PathLayout
@@ -128,7 +128,7 @@ class Fit:
 
     @interruptible()
     def predict(
-        self, data: Data, model: Model | None = None, *, unobserved: bool = False, check: bool = True
+        self, data: Conditions, model: Model | None = None, *, unobserved: bool = False, check: bool = True
     ) -> pd.DataFrame:
         """The direct problem solved for these trials, at the same rows.
 
@@ -170,10 +170,10 @@ class Fit:
         }
         return recorded, [name for name in declaration.columns if name in wanted] or visible_columns(declaration)
 
-    def _predictor(self, data: Data, model: Model | None) -> Predictor:
+    def _predictor(self, data: Conditions, model: Model | None) -> Predictor:
         experiments = self._verified.problem.experiments
         if model is None:
-            frame = as_frame(data, self.model)
+            frame = table_of(data, self.model, keep_times=True)
             fitting = (
                 [e for e in experiments if len(experiments) > 1 and e.frame.equals(frame)]
                 or [
@@ -190,7 +190,9 @@ class Fit:
             return Predictor(self._verified, fitting[0].direct.declaration, frame, experiments.index(fitting[0]))
         declaration = model.declaration()
         known = [k for k, experiment in enumerate(experiments) if experiment.direct.declaration is declaration]
-        return Predictor(self._verified, declaration, as_frame(data, model), known[0] if known else None)
+        return Predictor(
+            self._verified, declaration, table_of(data, model, keep_times=True), known[0] if known else None
+        )
 
     def _uncertainty(self, by: str | None) -> "Uncertainty":
         from ioc_models.results.uncertainty import uncertainty_of

@@ -10,6 +10,7 @@ import pandas as pd
 from ioc_models.errors import listed
 from ioc_models.inverse.residuals import is_exact
 from ioc_models.results.fit import Fit
+from ioc_models.results.prediction import visible_columns
 
 _MOST_ROWS = 20
 _WIDTH = 100
@@ -57,7 +58,7 @@ def _table(fit: Fit) -> pd.DataFrame:
         ]
     else:
         table = pd.DataFrame({"last value": [f"{value:.6g}" for value in fit.values]}, estimates.index)
-    if fit.ok and len(shares):
+    if fit.ok and len(shares) and fit.diagnostics.identifiability.rank:
         table["share of cost"] = [
             f"{share:.1%}" if np.isfinite(share) else "" for share in shares.reindex(estimates.index)
         ]
@@ -73,6 +74,10 @@ def summary_of(fit: Fit) -> Summary:
         ("Forward error", f"{errors} (root mean square; {diagnostics.relative_error:.2%} of the spread)"),
         ("Optimality", f"{optimality.minima} of {optimality.trials} {unit}s are strict local minima"),
     ]
+    declarations = [experiment.direct.declaration for experiment in fit._verified.problem.experiments]
+    unrecorded = [name for each in declarations for name in visible_columns(each) if name not in diagnostics.errors]
+    if unrecorded:
+        lines.insert(1, ("Not recorded", listed(list(dict.fromkeys(unrecorded)), 12)))
     if fit.ok and (cheaper := diagnostics.cheaper_minima).found:
         label, own, other = cheaper.found[0]
         lines.append(

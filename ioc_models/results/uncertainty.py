@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from ioc_models.errors import ModelError
-from ioc_models.inverse.problem import Batch, InverseProblem
+from ioc_models.inverse.problem import Batch
 from ioc_models.inverse.sensitivity import sensitivity
 from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
+from ioc_models.verification.identifiability import information_at
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 
@@ -39,19 +40,38 @@ def checked_level(level: float) -> float:
     return level
 
 
-def _whitened(verified: Verified) -> Iterator[tuple[Batch, Array, Array]]:
-    """Each batch's residuals, and its Jacobian in coordinates where the whole Jacobian is orthonormal."""
-    for batch, state in zip(verified.problem.batches, verified.point.states):
-        part = sensitivity(verified.problem, batch, state)
-        yield batch, part.residuals, part.jacobian @ verified.information.determined
+class _Linearised:
+    """The fit as least squares. Under another loss, each column is weighted by that loss's mean curvature in it."""
+
+    def __init__(self, verified: Verified) -> None:
+        self.problem, self._fitted, self._point = verified.problem, verified.problem, verified.point
+        self.information, loss = verified.information, verified.problem.loss
+        if loss:
+            batches = []
+            for batch, state in zip(self.problem.batches, self._point.states):
+                columns = [r[seen] for r, seen in zip(batch.residuals(state).T, batch.weights.T > 0)]
+                curvatures = [loss.mean_curvature(r) if r.size else 1.0 for r in columns]
+                batches.append(replace(batch, noise=batch.noise / np.sqrt(curvatures)))
+            self.problem = replace(self.problem, batches=batches, loss=None)
+            self.information = information_at(self.problem, self._point)
+
+    def whitened(self) -> Iterator[tuple[Batch, Array, Array]]:
+        """Each batch's residuals, and its Jacobian in coordinates where the whole Jacobian is orthonormal."""
+        loss = self._fitted.loss
+        for batch, fitted, state in zip(self.problem.batches, self._fitted.batches, self._point.states):
+            part = sensitivity(self.problem, batch, state)
+            residuals = (
+                (loss.pull(fitted.residuals(state)) * batch.noise / fitted.noise).ravel() if loss else part.residuals
+            )
+            yield batch, residuals, part.jacobian @ self.information.determined
 
 
-def _by_groups(verified: Verified, groups: Groups, contrasts: Array) -> tuple[Array, Array]:
+def _by_groups(linear: _Linearised, groups: Groups, contrasts: Array) -> tuple[Array, Array]:
     """Bell and McCaffrey's bias-reduced variance, and its Satterthwaite degrees of freedom."""
     count, rank = len(groups.labels), contrasts.shape[1]
     few = count <= _MANY_GROUPS and count * rank**2 < 3e7
     scores, traces, leverages = np.zeros((count, rank)), np.zeros(count), np.zeros((count * few, rank, rank))
-    for batch, residuals, jacobian in _whitened(verified):
+    for batch, residuals, jacobian in linear.whitened():
         code = np.repeat(groups.codes[batch.experiment][batch.trials][batch.recording.trial], len(batch.noise))
         present, local = np.unique(code, return_inverse=True)
         summing = sparse.csr_array((residuals, (local, np.arange(len(code)))))
@@ -80,14 +100,14 @@ def _by_groups(verified: Verified, groups: Groups, contrasts: Array) -> tuple[Ar
     return np.where(blind, np.nan, variance), np.maximum(freedom, 1.0)
 
 
-def _within_trials(verified: Verified, contrasts: Array) -> tuple[Array, Array]:
+def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]:
     """Each column has its own noise, which may be correlated from one sample to the next (first-order)."""
     from scipy.signal import lfilter
 
     variances, freedoms = [], []
-    for batch, residuals, jacobian in _whitened(verified):
+    for batch, residuals, jacobian in linear.whitened():
         width, static = len(batch.noise), batch.direct.static
-        used = verified.problem.degrees_of_freedom / verified.problem.cells
+        used = linear.problem.degrees_of_freedom / linear.problem.cells
         for column in range(width):
             seen = batch.weights[:, column] > 0
             noise, rows = residuals[column::width][seen], jacobian[column::width][seen]
@@ -114,22 +134,12 @@ def _within_trials(verified: Verified, contrasts: Array) -> tuple[Array, Array]:
     )
 
 
-def _curvature_ratio(problem: InverseProblem, verified: Verified) -> float:
-    """Huber's correction: a robust loss curves less than the weighted squares that stand in for it."""
-    if problem.loss is None:
-        return 1.0
-    residuals = np.concatenate([b.residuals(s)[b.weights > 0] for b, s in zip(problem.batches, verified.point.states)])
-    _, weights, curvatures = problem.loss.parts(residuals)
-    return float(weights.sum() / curvatures.sum()) if curvatures.any() else 1.0
-
-
 @np.errstate(all="ignore")
 def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
-    problem, determined = verified.problem, verified.information.determined
+    linear = _Linearised(verified)
+    problem, determined = verified.problem, linear.information.determined
     penalty = (
-        determined.T
-        @ verified.information.model.penalised(problem.restrictions, verified.point.values).gram
-        @ determined
+        determined.T @ linear.information.model.penalised(problem.restrictions, verified.point.values).gram @ determined
     )
     penalty = penalty - np.eye(len(penalty)) if problem.restrictions.declared else 0 * penalty
     contrasts = problem.unknowns.to_original @ determined @ np.linalg.inv(np.eye(len(penalty)) + penalty)
@@ -139,10 +149,10 @@ def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
     variance, freedom = np.full((2, len(contrasts)), np.nan)
     basis = f"{count} independent {groups.unit}s"
     if count >= ENOUGH_GROUPS and determined.size:
-        variance, freedom = _by_groups(verified, groups, contrasts)
+        variance, freedom = _by_groups(linear, groups, contrasts)
     unsettled = np.isnan(variance)
     if unsettled.any():
-        within, within_freedom = _within_trials(verified, contrasts)
+        within, within_freedom = _within_trials(linear, contrasts)
         variance, freedom = np.where(unsettled, within, variance), np.where(unsettled, within_freedom, freedom)
         few = (
             f"There are too few {groups.unit}s ({count})"
@@ -155,5 +165,5 @@ def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
         basis = "the noise within trials" if count < ENOUGH_GROUPS else basis
     if problem.degrees_of_freedom <= 1:
         variance, caution = variance + np.inf, "There are too few recorded values to tell the noise from the fit."
-    deviation = np.sqrt(variance * _curvature_ratio(problem, verified) ** 2 + from_priors)
+    deviation = np.sqrt(variance + from_priors)
     return Uncertainty(deviation, freedom, (contrasts**2).sum(axis=1) + from_priors, basis, caution)

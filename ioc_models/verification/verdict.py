@@ -19,6 +19,7 @@ from ioc_models.verification.identifiability import Information, information_at
 from ioc_solvers import Array
 
 _SEARCHED = {True: 200, False: 10}  # rows of a static table, and trials otherwise
+_NO_FIT = 1.5  # pure noise gives an error of about one spread
 _NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no second opinion
 # How many times the best error is too much. A free-form basis is itself an approximation, so its errors vary more.
 _MUCH_WORSE = {False: 1.5, True: 3.0}
@@ -181,7 +182,7 @@ def _notes(problem: InverseProblem, information: Information, uniqueness: Unique
             "which these constraints cannot show. Add an experiment with other constraints to fix them."
         )
     if error > 0.5:
-        notes.append(f"The predictions miss by {error:.0%} of the data's spread, so the model explains little of it.")
+        notes.append(f"The predictions miss by {error:.0%} of the data's spread, so check the model and the units.")
     return notes
 
 
@@ -198,6 +199,11 @@ def verify(estimate: Estimate) -> Verified:
     problems += _out_of_bounds(problem, point.values) + not_minima
     if not problems and not estimate.nearest:
         problems += _second_opinion(problem, point, information, error)
+    if not problems and error > _NO_FIT and not estimate.held_to_cheapest:
+        problems.append(
+            f"The predictions miss by {error:.0%} of the data's spread, far worse than each column's mean would. "
+            "Check the units and signs of the columns and givens, and look for a missing constraint or cost."
+        )
     summary = information.summary
     if uniqueness and not uniqueness.ok:
         sound = {name for block in uniqueness.identifiable for name in block}
