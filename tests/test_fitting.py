@@ -338,3 +338,48 @@ def test_prediction_from_one_row_per_trial():
     assert "Not recorded   u" in str(fit)
     conditions = {"x": [-2.0, -1.0], "target": 1.0, "duration": [1.0, 1.5]}
     pd.testing.assert_frame_equal(fit.predict(conditions, unobserved=True), ioc.solve(fit.model, fit, conditions))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("noise", "seed"), [(0, 0), (0.02, 0), (0.02, 1), (0.05, 2)])
+def test_a_merit_order_is_recovered(method, noise, seed):
+    m = ioc.Static()
+    x = m.variable(list("abcd"), lower=0, upper=[200, 300, 150, 250])
+    m.subject_to(ca.sum1(x) == m.given("demand"))
+    m.minimize(20 * x[0] + ca.dot(m.unknown(["pb", "pc", "pd"]), x[1:]))
+    clean = ioc.solve(m, {"pb": 32, "pc": 15, "pd": 25}, {"demand": np.random.default_rng(seed).uniform(20, 880, 40)})
+    fit = ioc.fit(m, noisy(clean, list("abcd"), noise, seed), method)
+    assert fit.estimates.isna().all()
+    pd.testing.assert_frame_equal(fit.predict(clean), clean, atol=1e-6)
+
+
+def test_entropy_with_shares_rounded_to_zero():
+    m = ioc.Static()
+    x = m.variable(list("abc"), lower=0)
+    m.subject_to(ca.sum1(x) == 1)
+    m.minimize(m.unknown("heat", lower=0) * ca.dot(x, ca.log(x)) - ca.dot(m.given(list("uvw")), x))
+    gains = np.random.default_rng(0).normal(0, 1.5, (30, 3))
+    shares = np.exp(gains / 0.7) / np.exp(gains / 0.7).sum(axis=1, keepdims=True)
+    assert (shares.round(2) == 0).any()
+    data = pd.DataFrame(np.hstack([shares.round(2), gains]), columns=list("abcuvw"))
+    assert_recovers(ioc.fit(m, data), {"heat": 0.7}, 0.01)
+
+
+def test_unrecorded_variable_under_a_logarithm():
+    m = ioc.Static()
+    x = m.variable(list(SHARES))
+    m.subject_to(ca.sum1(x) <= m.given("budget"))
+    m.minimize(m.weighted(dict(zip(SHARES, ca.vertsplit(-ca.log(x))))))
+    budget = np.linspace(5, 20, 10)
+    assert_recovers(ioc.fit(m, pd.DataFrame({"a": 0.2 * budget, "b": 0.3 * budget, "budget": budget})), SHARES)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_weight_and_target_together(method):
+    m = ioc.Static()
+    x = m.variable(["a", "b"])
+    m.subject_to(ca.sum1(x) == m.given("total"))
+    m.minimize(m.unknown("w", lower=0) * (x[0] - m.unknown("target")) ** 2 + x[1] ** 2)
+    total = np.linspace(1, 9, 12)
+    data = pd.DataFrame({"a": (total - 6) / 4, "b": (3 * total + 6) / 4, "total": total})
+    assert_recovers(ioc.fit(m, data, method), {"w": 3, "target": -2})

@@ -150,6 +150,21 @@ def _stiffened(design: Array, equalities: Array) -> Array:
     return np.vstack([design, 1e-4 * directions[singular < 1e-9] @ free.T])
 
 
+def _linear_unknowns(
+    problem: InverseProblem, residual: KktResidual, values: Array, which: Array, how: Normalisation
+) -> Array:
+    """One solve, or with inequalities one for each guess of which multipliers are zero."""
+    held = problem.restrictions.holding(~which, values)
+    for iteration in range(15 if problem.has_inequalities else 1):
+        triangle, raw, changed = residual.factor(values, signs=iteration > 0)
+        if (iteration and not changed) or not np.isfinite(triangle).all():
+            break
+        solved = _solve_linear(problem, values, triangle, _effects(problem, residual, values, triangle, raw), held, how)
+        solved = solved if solved is None else held.nearest(solved, 1 / positive_or(np.abs(solved)))
+        values = values if solved is None else solved
+    return values
+
+
 @np.errstate(all="ignore")
 def closed_form(
     problem: InverseProblem, values: Array, how: Normalisation = "balanced", *, penalised: bool = False
@@ -160,23 +175,22 @@ def closed_form(
     free = unknowns.in_cost & ~unknowns.in_equalities
     penalised = penalised and problem.restrictions.penalty(values + 0.1) != 0
     nonlinear = (free & ~unknowns.linear).any()
-    residual = KktResidual(problem, problem.at_recordings(values), relative=bool(nonlinear and not penalised))
-    if (free & unknowns.linear).any():
-        held = problem.restrictions.holding(~(free & unknowns.linear), values)
-        for iteration in range(10):
-            triangle, raw, changed = residual.factor(values, signs=iteration > 0)
-            if (iteration and not changed) or not np.isfinite(triangle).all():
-                break
-            solved = _solve_linear(
-                problem, values, triangle, _effects(problem, residual, values, triangle, raw), held, how
-            )
-            solved = solved if solved is None else held.nearest(solved, 1 / positive_or(np.abs(solved)))
-            values = values if solved is None else solved
-            if not problem.has_inequalities:
-                break
+    # Without multipliers the residual is the whole gradient, and their ratio says nothing.
+    can_vanish = nonlinear and unknowns.scale_groups and all(batch.family.row_count for batch in problem.batches)
+    residual = KktResidual(problem, problem.at_recordings(values), relative=bool(can_vanish and not penalised))
+    first, linear = values, free & unknowns.linear
+    if linear.any():
+        values = _linear_unknowns(problem, residual, values, linear, how)
+        if any(batch.family.is_linear for batch in problem.batches):
+            for part in residual.parts:
+                part.keep_off_ties(values)
+            values = _linear_unknowns(problem, residual, values, linear, how)
     if nonlinear or penalised:
         held = problem.restrictions.holding(~free, values)
         objective = _Nonlinear(residual, held if penalised else None)
         groups = [replace(group, conic=group.conic and not penalised) for group in unknowns.scale_groups]
-        values = descend(objective, values, values, held, groups=groups, relative=1e-6, absolute=1e-24).values
+        # A weight solved for at a wrong guess of the rest may be zero, and then the rest has no effect.
+        starts = [values, first] if nonlinear and linear.any() else [values]
+        results = [descend(objective, s, s, held, groups=groups, relative=1e-6, absolute=1e-24) for s in starts]
+        values = min(results, key=lambda result: np.nan_to_num(result.loss, nan=np.inf)).values
     return residual.point(values)

@@ -16,7 +16,8 @@ from ioc_solvers import Array
 
 _GRID = np.linspace(0, 1, 61)
 _LEAST_CURVATURE = 0.05  # of the mean curvature, where convexity has to be imposed
-_MARGIN = 0.1
+_MARGIN = 0.1  # of the range, at each end
+_NOISY = 0.4  # the relative residual from which both apply in full
 _MOST_AVERAGED = 20_000
 
 Scaling = Literal["curvature", "sum", "standardised sum"]
@@ -119,14 +120,17 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
 
     grids = _curvature_rows(problem, units, 0.0)
     lowest = (grids @ point.values).min(axis=1)
-    if lowest.min() <= 0 and _is_exact(problem, point):
-        return problem, point  # the data prove this cost, and the verification asks only that they are minima
+    least = _LEAST_CURVATURE
     if lowest.min() <= 0:
-        # Data this noisy also put some predictions just outside their own range.
-        grids = _curvature_rows(problem, units, _MARGIN)
+        misfit = _relative_residual(problem, point)
+        if misfit <= 1e-7 and problem.degrees_of_freedom > 1:
+            return problem, point  # the data prove this cost, and the verification asks only that they are minima
+        # Noise puts some predictions just outside the data's range, so the safety margins grow with it.
+        caution = min(misfit / _NOISY, 1.0)
+        grids, least = _curvature_rows(problem, units, _MARGIN * caution), least * max(caution, 0.1)
         lowest = (grids @ point.values).min(axis=1)
     usual = abs(means.mean(axis=0) @ point.values)
-    floors = np.minimum(_LEAST_CURVATURE * usual, np.where(lowest > 0, lowest / 2, np.inf))
+    floors = np.minimum(least * usual, np.where(lowest > 0, lowest / 2, np.inf))
     ruled = np.concatenate(blocks)
     rows, floors = grids[ruled].reshape(-1, len(unknowns)), np.repeat(floors[ruled], len(_GRID))
     # Where the curvature is the same at neighbouring points, as a parabola's is, one row is enough.
@@ -139,8 +143,9 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
     return replace(problem, guess=allowed(problem, problem.guess)), point
 
 
-def _is_exact(problem: InverseProblem, point: Point) -> bool:
+def _relative_residual(problem: InverseProblem, point: Point) -> float:
+    """The KKT residual beside the non-linear terms that make it up."""
     triangle = KktResidual(problem, point).factor(point.values, signs=True)[0]
     curved = np.concatenate([form.positions[int(form.term.linear) :] for form in problem.unknowns.free_forms])
     terms = np.linalg.norm(triangle[:, 1 + curved] * point.values[curved])
-    return bool(problem.degrees_of_freedom > 1 and np.linalg.norm(triangle[:, 0]) <= 1e-7 * terms)
+    return float(np.linalg.norm(triangle[:, 0]) / terms)

@@ -145,6 +145,8 @@ def reconstruct(batch: Batch, values: Array, free: Array, restrictions: Restrict
         return replace(batch, observed=x), values
     unrecorded = np.isnan(batch.owner_scale)
     batch = replace(batch, owner_scale=_inferred_scales(batch, x, parameters))
+    if not direct.reduction and not np.isfinite(batch.family.assembly.values(x, parameters)[0]).all():
+        x = np.where(unrecorded[direct.owner_of] & (x == 0), batch.scale, x)  # a logarithm, or a division
     x, values, parameters = _track(batch, batch.family.inside(x, batch.scale), values, free, restrictions)
     scale = np.where(unrecorded, sizes_of_owners(batch, x, parameters), batch.owner_scale)
     return replace(batch, observed=x, parameters=parameters, owner_scale=scale), values

@@ -12,6 +12,7 @@ from ioc_solvers.newton import system_at
 
 # An inequality with this much slack, in spreads, is half way between active and inactive.
 SLACK = 0.1
+_TIE_MARGIN = 0.02  # of the gradient
 
 
 def metric_of(problem: InverseProblem, batch: Batch) -> Array:
@@ -42,11 +43,21 @@ class Stationarity:
         self.metric = metric_of(problem, batch)
         self.usable = np.ones((len(batch), family.row_count), bool)
         self.system: KktSystem | None = None
+        self._margin: Array | float = 0.0
         if family.row_count:
             self.system = system_at(family, batch.scale, state.parameters, family.start(self.x))
             slack = np.minimum(self.system.derivatives.rows / self.system.row_scale, 0) * family.inequality
             self.softness = (slack / SLACK) ** 2
             self._factor()
+
+    def keep_off_ties(self, values: Array) -> None:
+        """From now on, active multipliers must exceed a margin. A linear cost would otherwise end up on a tie."""
+        if self.system is not None and self.batch.family.is_linear:
+            margin = _TIE_MARGIN * np.abs(self.gradients(values)[:, 0]).mean()
+            active = self.batch.family.inequality & (self.softness < 1)
+            self._margin = (
+                self.batch.family.assembly.transposed_times(self.system.jacobian, margin * active) / self.batch.scale
+            )
 
     def _factor(self) -> None:
         assert self.system is not None
@@ -68,7 +79,7 @@ class Stationarity:
             gradient = np.einsum("tk,tkn->tn", parameters[:, :shared] * batch.direct.roles.linear, effects)
         else:
             gradient = assembly.derivatives(x, parameters).gradient
-        return np.asarray(np.concatenate([gradient[:, None], effects], axis=1) * batch.scale)
+        return np.asarray(np.concatenate([(gradient + self._margin)[:, None], effects], axis=1) * batch.scale)
 
     def project(self, gradients: Array) -> Projected:
         size = self.batch.family.size

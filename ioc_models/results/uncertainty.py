@@ -100,10 +100,21 @@ def _by_groups(linear: _Linearised, groups: Groups, contrasts: Array) -> tuple[A
     return np.where(blind, np.nan, variance), np.maximum(freedom, 1.0)
 
 
+def _correlated_squares(effects: Array, trial: Array, correlation: float) -> Array:
+    """eᵀ R e for each column e, where R is `correlation` to the power of the lag within a trial."""
+    total: Array = (effects**2).sum(axis=0)
+    if correlation:
+        from scipy.signal import lfilter
+
+        parts = np.split(effects, np.flatnonzero(np.diff(trial)) + 1)
+        total = (
+            2 * sum((part * lfilter([1.0], [1.0, -correlation], part, axis=0)).sum(axis=0) for part in parts) - total
+        )
+    return total
+
+
 def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]:
     """Each column has its own noise, which may be correlated from one sample to the next (first-order)."""
-    from scipy.signal import lfilter
-
     variances, freedoms = [], []
     for batch, residuals, jacobian in linear.whitened():
         width, static = len(batch.noise), batch.direct.static
@@ -120,11 +131,7 @@ def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]
             )
             correlation *= correlation > 2 / np.sqrt(len(noise)) + 4 * len(batch) / len(noise) or correlation > 0.6
             effects = rows @ contrasts.T
-            total = -(effects**2).sum(axis=0)
-            for part in (
-                [effects] if static else np.split(effects, np.flatnonzero(np.diff(batch.recording.trial[seen])) + 1)
-            ):
-                total += 2 * (part * lfilter([1.0], [1.0, -correlation], part, axis=0)).sum(axis=0)
+            total = _correlated_squares(effects, batch.recording.trial[seen], correlation)
             variances.append(total * (noise @ noise) / (len(noise) * used))
             freedoms.append(max(len(noise) * used * (1 - correlation) / (1 + correlation), 1.0))
     parts = np.reshape(variances, (-1, len(contrasts)))

@@ -68,12 +68,22 @@ class Family:
         return bool(self.inequality.any())
 
     @cached_property
-    def _bounded(self) -> bool:
+    def bounded(self) -> bool:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
     def inside(self, x: Array, scale: Array) -> Array:
         """The nearest point a hair inside the bounds, where a power or a logarithm still has derivatives."""
-        return np.clip(x, self.lower + 1e-13 * scale, self.upper - 1e-13 * scale) if self._bounded else x
+        return np.clip(x, self.lower + 1e-13 * scale, self.upper - 1e-13 * scale) if self.bounded else x
+
+    def leaves_a_bound(self, x: Array, step: Array) -> Array:
+        """Which instances have a step that more than doubles some variable's distance from its bound."""
+        if not self.bounded:
+            return np.zeros(len(x), bool)
+        return np.asarray(((step > 1.5 * (x - self.lower)) | (-step > 1.5 * (self.upper - x))).any(axis=1))
+
+    @cached_property
+    def is_linear(self) -> bool:
+        return not any(pattern.kernel.second.rows.size for pattern in self.assembly.patterns)
 
     def start(self, x: Array) -> Iterates:
         return Iterates(x, np.zeros((len(x), self.row_count)), np.tile(~self.inequality, (len(x), 1)))

@@ -18,14 +18,21 @@ _FLAT = 1e-13
 class KktSystem:
     """Derivatives at one point per instance, in units where variables, rows and cost are all of order one."""
 
-    def __init__(self, family: Family, scale: Array, derivatives: Derivatives) -> None:
+    def __init__(self, family: Family, scale: Array, x: Array, derivatives: Derivatives) -> None:
         assembly = family.assembly
         self.family = family
         self.scale = scale
         self.derivatives = derivatives
         hessian = derivatives.hessian * (scale[assembly.hessian.rows] * scale[assembly.hessian.columns])
         jacobian = derivatives.jacobian * scale[assembly.jacobian.columns]
-        magnitude = np.maximum(largest(hessian), largest(derivatives.gradient * scale))
+        magnitude = largest(derivatives.gradient * scale)
+        if family.bounded:
+            # The curvature of x log x is infinite on its bound, and would make all the rest look flat.
+            edge = np.zeros(hessian.shape, bool)
+            edge[:, family.hessian_diagonal] = np.minimum(x - family.lower, family.upper - x) < 1e-12 * scale
+            cap = 1e4 * positive_or(np.maximum(magnitude, largest(hessian * ~edge)), np.inf)
+            hessian = np.where(edge, np.minimum(hessian, cap[:, None]), hessian)
+        magnitude = np.maximum(magnitude, largest(hessian))
         norms = assembly.row_norms(derivatives.jacobian, scale)
         self.finite = np.isfinite(magnitude + derivatives.cost + largest(norms + derivatives.rows))
         self.cost_scale = positive_or(magnitude)

@@ -44,7 +44,9 @@ class NewtonResult:
 
 
 def system_at(family: Family, scale: Array, parameters: Array, iterates: Iterates) -> KktSystem:
-    return KktSystem(family, scale, family.assembly.derivatives(iterates.x, parameters, iterates.multipliers))
+    return KktSystem(
+        family, scale, iterates.x, family.assembly.derivatives(iterates.x, parameters, iterates.multipliers)
+    )
 
 
 def linearise(family: Family, scale: Array, parameters: Array, iterates: Iterates) -> Linearised:
@@ -137,7 +139,8 @@ def newton(
         # The Hessian is only right once the multipliers have settled too.
         progress = np.maximum(step_size, 1e-3 * np.minimum(dual_size, 1) * (previous == np.inf))
         stalled = (progress < _STALLED) & ((progress > 0.5 * previous) | converged)
-        converged = moving & ((progress <= tolerance) | stalled)
+        # Beside a bound where the curvature is infinite, as that of x log x, the steps start tiny and then grow.
+        converged = moving & ((progress <= tolerance) | stalled) & ~family.leaves_a_bound(x, step)
 
         trusted = (shift == 0) & (step_size < np.minimum(0.5, 0.9 * previous)) | (not descend)
         searched = np.flatnonzero(moving & ~converged & ~(trusted & (step_size < 1e-2)))
