@@ -108,6 +108,25 @@ def test_own_formulation_gets_back_ends_and_verification(any_solver):
     assert_recovers(fit, SHARES, 1e-5)
 
 
+def test_own_formulation_with_inequalities_and_extra_variables():
+    class LeastAbsoluteResidual:
+        def formulate(self, trial):
+            x, multipliers, bound = trial.trajectory(), trial.multipliers(), trial.variables(3, lower=0)
+            residual = trial.stationarity(x, multipliers)
+            trial.subject_to(
+                [x == trial.observed, residual <= bound, -residual <= bound, trial.inequalities(x) <= 1e-6]
+            )
+            trial.minimize(ca.sum1(bound) + ca.sum1(trial.complementarity(x, multipliers)))
+
+    m = ioc.Static()
+    x = m.variable(list(SHARES), upper=[6, None, None])
+    m.match(ca.sum1(x))
+    m.minimize(m.weighted(dict(zip(SHARES, ca.vertsplit(x**2)))))
+    data = ioc.solve(m, SHARES, shared_forces(10))
+    assert 0 < (data["a"] > 6 - 1e-9).sum() < 10
+    assert_recovers(ioc.fit(m, data, LeastAbsoluteResidual(), start={"a": 0.3, "b": 0.3, "c": 0.4}), SHARES, 1e-5)
+
+
 def test_a_senseless_formulation_is_rejected():
     class Senseless:
         def formulate(self, trial):

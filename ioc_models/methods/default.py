@@ -1,7 +1,7 @@
 """The default fit: a closed form, refined, and more effort only while the result is not convincing."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 import ioc_models as ioc  # the other methods, which load only if the search gets that far
 from ioc_models.inverse.descent import Descent
 from ioc_models.inverse.forward import follow, solve_all
-from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.inverse.refinement import refine
 from ioc_models.inverse.residuals import is_exact, serial_correlation
 from ioc_models.inverse.starts import scattered
@@ -19,16 +19,24 @@ from ioc_models.methods.method import Estimate, Job
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
-_ROWS_PER_COEFFICIENT = (
-    20  # from here on, the bias of matched right-hand sides outweighs the variance of estimating them
-)
+# From here on, the bias of matched right-hand sides outweighs the variance of estimating them.
+_ROWS_PER_COEFFICIENT = 20
 _WHITE = 0.4  # residuals with less correlation from sample to sample are noise, which no other start can lower
 _SAME = 1e-3  # losses that differ by less than this fraction belong to the same fit
+
+
+def _nearer(batch: Batch, state: State, recorded: State) -> State:
+    """For each trial, its minimum or the one reached from its recording, whichever is clearly nearer the data."""
+    other = follow(batch, replace(recorded, parameters=state.parameters), 1e-4, iterations=25)
+    own, others = (np.bincount(batch.recording.trial, (batch.residuals(s) ** 2).sum(axis=1)) for s in (state, other))
+    better = np.flatnonzero(other.solved & (others < 0.95 * own))
+    return state.with_trials(better, other.take(better)) if better.size else state
 
 
 class _Search:
     def __init__(self, job: Job) -> None:
         self.job, self.problem = job, job.problem
+        self.static = all(batch.direct.static for batch in job.problem.batches)
         self.best: Descent[Point] | None = None
         self.agreeing = 0  # how many starts have led to the best fit
         self.close_start = False
@@ -54,61 +62,54 @@ class _Search:
 
     def _reseated(self, result: Descent[Point]) -> Descent[Point]:
         """A trial that left its recording's minimum on the way gets another chance at the final values."""
-        problem = self.problem
-        for _ in range(3):
-            if (
-                all(b.direct.static for b in problem.batches)
-                or self._explains(result)
-                or (self.best and result.here is self.best.here)
-            ):
+        for _ in range(0 if self.static else 3):
+            if self._explains(result) or (self.best and result.here is self.best.here):
                 break
-            states, changed = [], False
-            for batch, state, fresh in zip(
-                problem.batches, result.here.states, self.job.at_recordings(result.values).states
-            ):
-                other = follow(batch, replace(fresh, parameters=state.parameters), 1e-4, iterations=25)
-                own, others = (
-                    np.bincount(batch.recording.trial, (batch.residuals(s) ** 2).sum(axis=1)) for s in (state, other)
-                )
-                better = np.flatnonzero(other.solved & (others < 0.95 * own))
-                states.append(state.with_trials(better, other.take(better)) if better.size else state)
-                changed |= bool(better.size)
-            if not changed:
+            fresh = self.job.at_recordings(result.values).states
+            states = [_nearer(*each) for each in zip(self.problem.batches, result.here.states, fresh)]
+            if all(new is old for new, old in zip(states, result.here.states)):
                 break
-            again = refine(problem, Point(result.values, states), known=self.best)
+            again = refine(self.problem, Point(result.values, states), known=self.best)
             result = replace(again, iterations=result.iterations + again.iterations)
         return result
 
     def _explains(self, result: Descent[Point]) -> bool:
-        if is_exact(self.problem, result.loss):
+        problem = self.problem
+        if is_exact(problem, result.loss):
             return True
-        trajectories = not any(batch.direct.static for batch in self.problem.batches)
-        return result.converged and trajectories and serial_correlation(self.problem, result.here) < _WHITE
+        # Sparse samples are uncorrelated whatever the fit, and so is a miss that is larger than any likely noise.
+        dense = all(len(batch.recording.phase) >= 8 * len(batch) for batch in problem.batches)
+        plausible = result.converged and dense and result.loss < 0.1 * problem.signal
+        return plausible and serial_correlation(problem, result.here) < _WHITE
 
     def convincing(self, tried: int) -> bool:
-        best = self.best
+        problem, best = self.problem, self.best
         if best is None:
+            return False
+        if is_exact(problem, best.loss):
+            return True
+        if tried == 1 and self.job.start is not None:
             return False
         if self._explains(best):
             return True
         # The closed form is another estimator. If it was already close, the two confirm each other.
-        small = best.loss < 0.01 * self.problem.signal or all(batch.direct.static for batch in self.problem.batches)
-        if small and self.close_start and best.converged and not self.problem.unknowns.limits.any():
+        simple = self.static and problem.unknowns.linear.all() and not problem.has_inequalities
+        small = best.loss < 0.01 * problem.signal and not problem.unknowns.limits.any()
+        if (simple or small) and self.close_start and best.converged:
             return best.iterations > 0 or tried > 1
         # The worse the fit, the more starts have to agree that it is the best.
-        poor = best.loss > 0.02 * self.problem.signal
+        poor = best.loss > 0.02 * problem.signal
         return best.converged and self.agreeing >= 2 + poor and tried >= 2 + 3 * poor
 
-    def starts(self) -> Iterator[tuple[str, Callable[[], Point]]]:
+    def starts(self) -> Iterator[tuple[str, Point]]:
         job = self.job
-        yield "closed form", lambda: job.closed_form
+        yield "closed form", job.closed_form
         if job.start is not None:
-            yield "your start", lambda: job.start or job.closed_form
-        yield "equal shares", lambda: job.neutral
-        yield "one-level", lambda: self._one_level(job.neutral)
-        centre = job.neutral.values
-        for values in itertools.islice(scattered(self.problem, centre), _RANDOM_STARTS):
-            yield "random start", lambda values=values: job.at_recordings(values)  # type: ignore[misc]
+            yield "your start", job.start
+        yield "equal shares", job.neutral
+        yield "one-level", self._one_level(job.neutral)
+        for values in itertools.islice(scattered(self.problem, job.neutral.values), _RANDOM_STARTS):
+            yield "random start", job.at_recordings(values)
 
     def _one_level(self, start: Point) -> Point:
         # Trajectories that need not be optimal on the way can pass where the nested loss has a ridge or a plateau.
@@ -138,10 +139,8 @@ class Default:
             return Estimate(job.problem, job.closed_form, stationary=False, nearest=False)
         search = _Search(job)
         for tried, (name, start) in enumerate(search.starts(), 1):
-            search.attempt(name, start())
-            if search.convincing(tried) and (
-                tried > 1 or job.start is None or is_exact(job.problem, search.best.loss if search.best else np.inf)
-            ):
+            search.attempt(name, start)
+            if search.convincing(tried):
                 break
         search.tighten_limits()
         if search.best is None:

@@ -28,7 +28,7 @@ class _Stack:
     def add(self, name: str, labels: Labels, *numbers: Array | float) -> Array:
         shape = tuple(len(axis) for axis in labels)
         index = self.size + np.arange(np.prod(shape, dtype=int)).reshape(shape)
-        self.blocks.append(Block(name, self.size, labels))
+        self.blocks.append(Block(name, labels))
         self._parts.append(np.array([np.broadcast_to(values, shape).ravel() for values in numbers]))
         self.size += index.size
         return index

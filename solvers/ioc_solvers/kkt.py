@@ -107,7 +107,7 @@ class KktSystem:
         """1 at a strict local minimum, −1 at a saddle or maximum, 0 where some feasible direction is flat."""
         signs = np.ones(len(active), int)
         pending = np.arange(len(active))
-        for penalty in (1e4, 1e8, 1.0) if self.family.row_count else (1.0,):
+        for penalty in (1e4, 1e6, 1e8, 1e2) if self.family.row_count else (1.0,):
             if pending.size:
                 # The margin exceeds the rounding in ρ JᵀJ, so a pass is a proof.
                 margin = -max(_FLAT, 1e-14 * penalty)

@@ -30,7 +30,6 @@ class Block:
     """A name for consecutive variables or rows: one label along each axis."""
 
     name: str
-    first: int
     labels: Sequence[Sequence[str | int]]
 
 

@@ -104,7 +104,7 @@ def to_pyomo(nlp: Nlp, x: Array) -> PyomoModel:
     assembly = nlp.assembly
     model = pyo.ConcreteModel()
     model.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
-    places = _components(model, nlp.variable_blocks, pyo.Var, Block("x", 0, [range(assembly.size)]))
+    places = _components(model, nlp.variable_blocks, pyo.Var, Block("x", [range(assembly.size)]))
     variables = [component[key] for component, key in places]
     for variable, value, lower, upper, scale in zip(variables, x, nlp.lower, nlp.upper, nlp.scale):
         variable.bounds = (_finite(lower), _finite(upper))
@@ -139,7 +139,7 @@ def to_pyomo(nlp: Nlp, x: Array) -> PyomoModel:
     model.scaling_factor[model.loss] = 1 / nlp.cost_scale
 
     rows: list[Any] = []
-    places = _components(model, nlp.row_blocks, pyo.Constraint, Block("row", 0, [range(assembly.row_count)]))
+    places = _components(model, nlp.row_blocks, pyo.Constraint, Block("row", [range(assembly.row_count)]))
     for (component, key), parts, lower, upper, scale in zip(places, terms, nlp.row_lower, nlp.row_upper, nlp.row_scale):
         body = sum(parts)
         constant = isinstance(body, int | float)
