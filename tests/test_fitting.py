@@ -383,3 +383,11 @@ def test_weight_and_target_together(method):
     total = np.linspace(1, 9, 12)
     data = pd.DataFrame({"a": (total - 6) / 4, "b": (3 * total + 6) / 4, "total": total})
     assert_recovers(ioc.fit(m, data, method), {"w": 3, "target": -2})
+
+
+@pytest.mark.parametrize("seed", [33, 41])
+def test_neighbouring_basins_under_active_bounds(seed):
+    problem = BOUNDED_CARTPOLE
+    data = noisy(problem.simulate(), problem.columns, 0.02, seed, exact_start=False)
+    best = ioc.fit(problem.model(), data, ioc.Bilevel(), start=problem.truth)
+    assert ioc.fit(problem.model(), data).diagnostics.loss == pytest.approx(best.diagnostics.loss, rel=1e-3)

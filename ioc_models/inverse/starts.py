@@ -54,14 +54,16 @@ def equal_shares(problem: InverseProblem, values: Array) -> Array:
     return allowed(problem, shares)
 
 
-def scattered(problem: InverseProblem, centre: Array, seed: int = 0) -> Iterator[Array]:
-    """An endless supply of values around `centre`: weights by large factors, and the rest by smaller ones."""
+def scattered(
+    problem: InverseProblem, centre: Array, seed: int = 0, spreads: tuple[float, float] = (1.8, 0.6)
+) -> Iterator[Array]:
+    """An endless supply of values around `centre`. `spreads` are in the logarithm, for the weights and for the rest."""
     random, unknowns = np.random.default_rng(seed), problem.unknowns
     lower, upper = problem.restrictions.lower, problem.restrictions.upper
     centre = np.where(centre == 0, problem.guess, centre)
     while True:
         values = centre * np.exp(
-            random.normal(size=len(centre)) * np.where(unknowns.linear, 1.8, 0.6) * ~unknowns.limits
+            random.normal(size=len(centre)) * np.where(unknowns.linear, *spreads) * ~unknowns.limits
         )
         signed = (lower < 0) & (upper > 0) & ~unknowns.linear & ~unknowns.in_equalities & ~unknowns.limits
         values *= np.where(signed & (random.random(len(centre)) < 0.25), -1, 1)

@@ -19,6 +19,7 @@ from ioc_models.methods.method import Estimate, Job
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
+_HOPS = 8  # starts near the best fit, in a row, that must fail to improve it
 # From here on, the bias of matched right-hand sides outweighs the variance of estimating them.
 _ROWS_PER_COEFFICIENT = 20
 _WHITE = 0.4  # residuals with less correlation from sample to sample are noise, which no other start can lower
@@ -116,6 +117,21 @@ class _Search:
         limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
         return ioc.OneLevel().attempt(limited, start).point
 
+    def hop(self) -> None:
+        """Active inequalities cut a trajectory's loss into neighbouring basins, whose residuals all look like noise."""
+        problem, idle = self.problem, 0
+        for seed in range(0 if self.static else 3 * _HOPS):
+            best = self.best
+            if best is None or idle == _HOPS or is_exact(problem, best.loss):
+                return
+            if not any(
+                (s.iterates.active & b.family.inequality).any() for b, s in zip(problem.batches, best.here.states)
+            ):
+                return
+            values = next(scattered(problem, best.values, seed, spreads=(0.8, 0.02)))
+            self.attempt("start nearby", problem.moved(best.here, values))
+            idle = 0 if self.best and self.best.loss < best.loss * (1 - _SAME) else idle + 1
+
     def tighten_limits(self) -> None:
         """A limit that the fit has let go of exerts no pull, so it is put back on the trajectories once."""
         if self.best and self.problem.unknowns.limits.any() and not is_exact(self.problem, self.best.loss):
@@ -143,6 +159,7 @@ class Default:
             if search.convincing(tried):
                 break
         search.tighten_limits()
+        search.hop()
         if search.best is None:
             return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
         if not search.best.converged:
