@@ -391,3 +391,15 @@ def test_neighbouring_basins_under_active_bounds(seed):
     data = noisy(problem.simulate(), problem.columns, 0.02, seed, exact_start=False)
     best = ioc.fit(problem.model(), data, ioc.Bilevel(), start=problem.truth)
     assert ioc.fit(problem.model(), data).diagnostics.loss == pytest.approx(best.diagnostics.loss, rel=1e-3)
+
+
+def test_price_of_a_variable_that_is_never_used_is_undetermined():
+    m = ioc.Static()
+    x = m.variable(["a", "b", "c"], lower=0)
+    m.subject_to(ca.sum1(x) == m.given("total"))
+    m.minimize(m.unknown("w", lower=0) * x[0] ** 2 + x[1] ** 2 + m.unknown("price", lower=0) * x[2])
+    total, noise = np.linspace(1, 5, 15), 0.02 * np.random.default_rng(0).normal(size=(2, 15))
+    data = pd.DataFrame({"a": total / 3 + noise[0], "b": 2 * total / 3 + noise[1], "c": 0.0, "total": total})
+    estimates = ioc.fit(m, data).estimates
+    assert estimates["w"] == pytest.approx(2, rel=0.03)
+    assert np.isnan(estimates["price"])

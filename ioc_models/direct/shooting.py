@@ -9,7 +9,8 @@ from ioc_models.direct.layout import Finite, repeated_rows, single
 from ioc_models.direct.lowering import Lowered
 from ioc_solvers import Array, Kernel, Pattern
 
-_ON_GRID = 1e-7  # in steps; a time that was rounded on its way through a file is still on the grid
+_ON_GRID = 1e-7  # in steps
+_CLOCK_ERROR = 0.05  # in sampling intervals; times at 120 Hz that are rounded to milliseconds are off by 0.04
 
 
 def _states_and_controls(signals: list[Symbol]) -> tuple[list[Symbol], list[Symbol], ca.SX]:
@@ -83,10 +84,20 @@ class ShootingLayout:
         change = length * total
         return self._state + change[:states, 0], change[states:, 0]
 
-    def _split(self, phases: Array) -> tuple[Array, Array]:
-        nodes = np.floor(phases * self._steps + _ON_GRID).astype(int)
+    def _split(self, phases: Array, early: float = _ON_GRID) -> tuple[Array, Array]:
+        nodes = np.floor(phases * self._steps + early).astype(int)
         beyond = phases * self._steps - nodes
-        return nodes, np.where(beyond > _ON_GRID, beyond / self._steps, 0.0)
+        return nodes, np.where(np.abs(beyond) > _ON_GRID, beyond / self._steps, 0.0)
+
+    def _earliness(self, phases: Array) -> float:
+        """How far before a node a sample still sees its control. Only a clock that runs with the grid gets slack."""
+        positions = phases * self._steps
+        gaps = np.diff(positions)
+        if not (gaps > 0).any():
+            return _ON_GRID
+        interval = min(float(np.median(gaps[gaps > 0])), 1.0)
+        near = np.abs(positions - np.round(positions)) < _CLOCK_ERROR * interval
+        return _CLOCK_ERROR * interval if near.mean() > 0.75 * interval else _ON_GRID
 
     def _ends(self, last: list[Constraint], first_row: int) -> Pattern:
         lowered = self._lowered
@@ -113,7 +124,7 @@ class ShootingLayout:
         return np.hstack([steps, values[:, -1, :states], values[:, 0, states + controls :]])
 
     def locate(self, phases: Array) -> tuple[Array, Array]:
-        nodes, beyond = self._split(phases)
+        nodes, beyond = self._split(phases, self._earliness(phases))
         return self._index(nodes), np.column_stack([self.nodes[nodes], *([beyond] if beyond.any() else [])])
 
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:

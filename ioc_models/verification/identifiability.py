@@ -89,7 +89,9 @@ def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
     for batch, state in zip(problem.batches, point.states):
         squares = ((batch.residuals(state) * batch.noise) ** 2).sum(axis=0)
         errors = np.sqrt(squares / np.maximum(np.count_nonzero(batch.weights, axis=0), 1))
-        noise = batch.owner_scale * (batch.by_owner(errors / batch.spread, np.median(errors / batch.spread)) + 1e-7)
+        # A column that rests on its bound shows no noise of its own.
+        typical = np.median(errors / batch.spread)
+        noise = batch.owner_scale * (batch.by_owner(np.maximum(errors / batch.spread, typical), typical) + 1e-7)
         system = linearised(batch, state).system
         margin = 3 * batch.family.assembly.row_norms(system.derivatives.jacobian, batch.direct.scales(noise)[0])
         active = state.iterates.active | (system.derivatives.rows > -margin)

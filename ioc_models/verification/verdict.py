@@ -72,7 +72,7 @@ def _pinned(problem: InverseProblem, point: Point) -> Point:
 
 _NOT_A_MINIMUM = {
     -1: "The fitted trajectory is a saddle or a maximum of the cost, not a minimum, in {}. "
-    "Use the default method, or Bilevel(), which keep to minima.",
+    "The default method and Bilevel() keep to minima. If one of them ended here, bound the unknowns or guess them.",
     0: "The cost is flat along some direction in {}, so its minimum is not unique. "
     "Add a cost or a constraint on what is left free, or bound its weight above zero.",
     UNSOLVED: "The direct problem has no minimum that could be found in {}. The cost may be unbounded below, or the "
