@@ -186,6 +186,21 @@ def test_a_poor_start_costs_no_correctness(cartpole, seed):
     )
 
 
+def test_weighted_sums_that_overlap_share_one_scale():
+    def pair(*names):
+        m = ioc.Static()
+        x = m.variable(list(names))
+        m.match(ca.sum1(x))
+        m.minimize(m.weighted(dict(zip(names, ca.vertsplit(x**2)))))
+        return m
+
+    data, models = shared_forces(), [pair("a", "b"), pair("b", "c")]
+    for method in METHODS:
+        fit = ioc.fit([(models[0], data[["a", "b"]]), (models[1], data[["b", "c"]])], method=method)
+        assert_recovers(fit, SHARES)
+        pd.testing.assert_frame_equal(fit.predict(data, models[1]), data)
+
+
 def test_experiments_share_unknowns_by_name():
     def pair(first, second):
         m = ioc.Static()

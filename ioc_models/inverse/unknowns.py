@@ -181,17 +181,29 @@ class Unknowns:
                     raise ModelError(f"The free-form cost of {term.column!r} has two different bases. Use one.")
         return list(forms.values())
 
+    def _simplexes(self, experiments: Sequence[Experiment]) -> list[frozenset[int]]:
+        """The sets of weights that add up to 1. Where that only picks a scale, sets that share a weight become one."""
+        only_scale: dict[frozenset[int], bool] = {}
+        for experiment, index in zip(experiments, self.indices):
+            direct, declared = experiment.direct, experiment.direct.declaration.simplexes
+            column = {symbol.name: k for k, symbol in enumerate(direct.unknowns)}
+            free = direct.roles.homogeneous and len(declared) == 1
+            for names in declared:
+                for row in _distinct(index[:, [column[name] for name in names]]):
+                    members = frozenset(row.tolist())
+                    for other in [s for s, also in only_scale.items() if free and also and s & members]:
+                        del only_scale[other]
+                        members |= other
+                    only_scale[members] = free and only_scale.get(members, True)
+        return list(only_scale)
+
     def _restrictions(self, experiments: Sequence[Experiment], lower: Array, upper: Array) -> Restrictions:
-        simplexes: dict[tuple[int, ...], None] = {}
+        simplexes = self._simplexes(experiments)
         patterns: dict[tuple[str, bytes], Pattern] = {}
         inequality: list[bool] = []
         for experiment, index in zip(experiments, self.indices):
             direct, declaration = experiment.direct, experiment.direct.declaration
             column = {symbol.name: k for k, symbol in enumerate(direct.unknowns)}
-            for names in declaration.simplexes:
-                simplexes |= dict.fromkeys(
-                    map(tuple, _distinct(index[:, sorted(column[name] for name in names)]).tolist())
-                )
             terms = [(p, ca.SX(0, 1), False) for p in declaration.penalties]
             terms += [(ca.SX(0), c.expression, c.inequality) for c in declaration.restrictions]
             seen = set(patterns)
