@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,14 @@ def require(present, what):
 def _outside_data(request):
     if request.node.get_closest_marker("outside_data"):
         require((OUTSIDE / "data").is_dir(), "the folder of outside data")
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def back_end(name):

@@ -89,7 +89,7 @@ def test_nothing_is_printed(any_solver, capfd):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c(any_solver):
+def test_ctrl_c(any_solver, interruptible):
     x = ca.SX.sym("x")
     endless = nlp_of(x, ca.fabs(x) + ca.exp(x / 9), ca.SX(0, 1), [-np.inf], [np.inf], [], [])
     solver = any_solver(

@@ -246,7 +246,7 @@ def test_solver_failure_keeps_the_last_iterate(cartpole):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 @pytest.mark.parametrize("method", [None, ioc.OneLevel(), ioc.Bilevel()])
-def test_ctrl_c_stops_a_fit(cartpole, method):
+def test_ctrl_c_stops_a_fit(cartpole, method, interruptible):
     model = CARTPOLE.model()
     for delay in (0.02, 0.05, 0.11):
         timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
