@@ -84,6 +84,7 @@ class Secant:
     def __init__(self, size: int) -> None:
         self._missing = np.zeros((size, size))
         self._last: tuple[Array, Quadratic] | None = None
+        self._in_use = False
 
     def corrected(self, values: Array, model: Quadratic) -> Quadratic:
         last, self._last = self._last, (values, model)
@@ -92,13 +93,15 @@ class Secant:
         step, change = values - last[0], model.gradient - last[1].gradient
         unexplained, known = change - (model.gram + last[1].gram) @ step / 2, self._missing @ step
         error = last[1].loss - model.loss - last[1].decrease(step)
-        useful = abs(error + step @ known) <= abs(error) and abs(error) > 0.03 * (last[1].loss - model.loss)
+        # Once in use it need only predict better, since any model predicts a short step well.
+        needed = self._in_use or abs(error) > 0.03 * (last[1].loss - model.loss)
+        self._in_use = bool(needed and abs(error + step @ known) <= abs(error))
         if change @ step > 0:
             shrink = min(1.0, abs(step @ unexplained) / (abs(step @ known) + 1e-300))
             gap, along = unexplained - shrink * known, change / (change @ step)
             update = np.outer(gap - (gap @ step) / 2 * along, along)
             self._missing = shrink * self._missing + update + update.T
-        if not useful or not np.isfinite(self._missing).all():
+        if not self._in_use or not np.isfinite(self._missing).all():
             return model
         # Within a factor of the Gauss-Newton matrix, so that it stays definite and keeps its null space.
         scale = positive_or(np.sqrt(np.diag(model.gram)))
