@@ -17,9 +17,9 @@ def require(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not available")
 
 
-@pytest.fixture(autouse=True)
-def _outside_data(request):
-    if request.node.get_closest_marker("outside_data"):
+def pytest_runtest_setup(item):
+    # A hook, since a fixture would run after the module's own fixtures have read the data.
+    if item.get_closest_marker("outside_data"):
         require((OUTSIDE / "data").is_dir(), "the folder of outside data")
 
 
