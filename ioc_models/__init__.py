@@ -16,21 +16,23 @@ from ioc_models.solving import solve
 from ioc_solvers import CasadiSolver, Cyipopt, Ipopt, PyomoSolver, SolverError
 
 if TYPE_CHECKING:
-    from ioc_models import criteria, library, plots
+    from ioc_models import library
+    from ioc_models.analysis import criteria
     from ioc_models.analysis.comparison import compare, multistart
     from ioc_models.analysis.planning import check_uniqueness, plan
-    from ioc_models.analysis.projected import conditions, rank_bases
+    from ioc_models.analysis.projected import check_conditions, rank_costs
     from ioc_models.analysis.resampling import bootstrap
-    from ioc_models.analysis.singularity import singularity_map
     from ioc_models.analysis.validation import compare_pooling, cross_validate, select
     from ioc_models.data.segments import cut_movement, split_cycles
+    from ioc_models.formulation.trial import Trial
     from ioc_models.methods.additive import ANIO, NOP
     from ioc_models.methods.bilevel import Bilevel
     from ioc_models.methods.kkt_residual import KKTResidual
     from ioc_models.methods.one_level import OneLevel
     from ioc_models.methods.projection import Projection
-    from ioc_models.methods.trial import Trial
     from ioc_models.pyomo_bridge import from_pyomo, to_pyomo
+    from ioc_models.results import plots
+    from ioc_models.results.singularity import singularity_map
     from ioc_models.results.storage import load
 
 __all__ = [
@@ -63,10 +65,10 @@ __all__ = [
     "Trial",
     "TrustWarning",
     "bootstrap",
+    "check_conditions",
     "check_uniqueness",
     "compare",
     "compare_pooling",
-    "conditions",
     "criteria",
     "cross_validate",
     "cut_movement",
@@ -77,7 +79,7 @@ __all__ = [
     "multistart",
     "plan",
     "plots",
-    "rank_bases",
+    "rank_costs",
     "read",
     "select",
     "singularity_map",
@@ -88,23 +90,23 @@ __all__ = [
 
 # What a plain fit does not need is imported on first use.
 _MODULES = {
-    "Trial": "methods.trial",
+    "Trial": "formulation.trial",
     "OneLevel": "methods.one_level",
     "KKTResidual": "methods.kkt_residual",
     "Bilevel": "methods.bilevel",
     "ANIO": "methods.additive",
     "NOP": "methods.additive",
-    "criteria": "criteria",
+    "criteria": "analysis.criteria",
     "library": "library",
-    "plots": "plots",
+    "plots": "results.plots",
     "compare": "analysis.comparison",
     "multistart": "analysis.comparison",
     "check_uniqueness": "analysis.planning",
     "plan": "analysis.planning",
-    "conditions": "analysis.projected",
-    "rank_bases": "analysis.projected",
+    "check_conditions": "analysis.projected",
+    "rank_costs": "analysis.projected",
     "bootstrap": "analysis.resampling",
-    "singularity_map": "analysis.singularity",
+    "singularity_map": "results.singularity",
     "compare_pooling": "analysis.validation",
     "cross_validate": "analysis.validation",
     "select": "analysis.validation",
@@ -121,7 +123,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
-    return module if name == _MODULES[name] else getattr(module, name)
+    return module if name in ("criteria", "library", "plots") else getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -12,12 +12,13 @@ import pandas as pd
 from ioc_models.data.files import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.errors import FitError, ModelError, listed
+from ioc_models.formulation.protocol import Formulation
 from ioc_models.inverse.binding import Noise, bind
 from ioc_models.inverse.losses import Loss
-from ioc_models.inverse.starts import allowed
-from ioc_models.inverse.transfer import carried
 from ioc_models.methods.default import Default
-from ioc_models.methods.method import Estimate, Formulation, Job, Method
+from ioc_models.methods.method import Estimate, Job, Method
+from ioc_models.numerics.starts import allowed
+from ioc_models.numerics.transfer import carried
 from ioc_models.results.fit import Fit
 from ioc_models.verification.verdict import verify
 from ioc_solvers import Solver, SolverError
@@ -47,12 +48,14 @@ def as_method(method: object) -> Method:
     if method is None:
         return Default()
     if not isinstance(method, type):
-        if isinstance(method, Method):
+        # A subclass that brings its own `formulate` is a formulation, whatever estimator it inherits.
+        owners = [kind for kind in type(method).__mro__ if {"estimate", "formulate"} & set(vars(kind))]
+        if isinstance(method, Method) and (not owners or "estimate" in vars(owners[0])):
             return method
         if isinstance(method, Formulation):
-            from ioc_models.methods.single_level import SingleLevel
+            from ioc_models.methods.custom import Custom
 
-            return SingleLevel(method)
+            return Custom(method)
     raise ModelError(
         f"method takes an object such as ioc.OneLevel(), or one with a formulate(trial) method, not {method!r}."
     )

@@ -10,15 +10,13 @@ from ioc_models import fitting
 from ioc_models.data.files import Data
 from ioc_models.declaration.model import Model, Static
 from ioc_models.errors import ModelError
+from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.program import RELAXATIONS
 from ioc_models.inverse.binding import Noise
-from ioc_models.inverse.identification import singular_weights
-from ioc_models.methods.additive import ANIO, NOP
-from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
-from ioc_models.methods.method import Estimate, Formulation, Job
+from ioc_models.methods.additive import NOP
+from ioc_models.methods.method import Estimate, Job
 from ioc_models.methods.one_level import OneLevel
-from ioc_models.methods.program import RELAXATIONS
 from ioc_models.methods.projection import Projection, normalised
-from ioc_models.methods.single_level import Posed
 from ioc_models.results.fit import Fit
 
 
@@ -32,29 +30,6 @@ def from_pyomo(model: Any, unknown: Iterable[Any] = (), given: Iterable[Any] = (
     return import_model(model, unknown, given)
 
 
-def _posed(job: Job, method: object) -> Posed:
-    problem, start = job.problem, job.start or job.closed_form
-    if isinstance(method, Projection) and method.form == "null vector":
-        return method.posed(
-            problem, job.start or job.at_recordings(singular_weights(problem, start.values, scaled=True)[0])
-        )
-    if isinstance(method, NOP):
-        return Posed(OneLevel(), problem.with_estimated_sides() if method.estimate_sides else problem, start)
-    if isinstance(method, ANIO | KKTResidual):
-        refuse_loss(job, type(method).__name__)
-        # Stationarity says nothing of the unknowns that feasibility has settled.
-        held = problem.restrictions.holding(
-            ~problem.unknowns.in_cost | problem.unknowns.in_equalities, job.closed_form.values
-        )
-        return Posed(KKTResidual(), problem, job.closed_form, restrictions=held)
-    if not isinstance(method, Formulation) or isinstance(method, type):
-        raise ModelError(
-            f"{method!r} cannot be exported: only a single-level formulation is one algebraic model, and a nested "
-            "bilevel problem is not. Export OneLevel(), NOP(), Projection(), KKTResidual() or your own formulation."
-        )
-    return Posed(method, problem, start)
-
-
 class PyomoExport:
     """`model` is the inverse problem as a ConcreteModel. Change it, solve it with any solver, then call `read`."""
 
@@ -62,7 +37,13 @@ class PyomoExport:
     def __init__(self, job: Job, method: object) -> None:
         from ioc_solvers.backends.pyomo_model import to_pyomo
 
-        self._job, self._method, self._posed = job, method, _posed(job, method)
+        self._job, self._method, self._estimator = job, method, fitting.as_method(method)
+        if not hasattr(self._estimator, "posed"):
+            raise ModelError(
+                f"{method!r} cannot be exported: only a single-level formulation is one algebraic model, and a nested "
+                "bilevel problem is not. Export any other method, or your own formulation."
+            )
+        self._posed: Posed = self._estimator.posed(job)
         built = self._posed.build()
         self._nlp = built.tightened(RELAXATIONS[-1])
         self._written = to_pyomo(self._nlp, built.start.x)
@@ -71,7 +52,7 @@ class PyomoExport:
     @np.errstate(all="ignore")
     def read(self, *, check: bool = True) -> Fit:
         """The model's present values as a verified fit."""
-        x, nlp, method = self._written.values(), self._nlp, self._method
+        x, nlp, method = self._written.values(), self._nlp, self._estimator
         rows = nlp.assembly.values(x[None], np.zeros((1, 0)))[1][0]
         kept = np.array([row is not None and row.active for row in self._written.rows], bool)
         violation = (np.maximum(nlp.row_lower - rows, rows - nlp.row_upper) / nlp.row_scale)[kept].max(initial=0)
@@ -87,7 +68,7 @@ class PyomoExport:
         note = "Constraints added in Pyomo do not count in what is called determined, nor in the intervals."
         job = replace(self._job, steps=list(self._job.steps))
         job.note("solved in Pyomo", "read")
-        return fitting.finish(job, Estimate(problem, point, nearest, nearest, failure, (note,)), method, check)
+        return fitting.finish(job, Estimate(problem, point, nearest, nearest, failure, (note,)), self._method, check)
 
 
 def to_pyomo(

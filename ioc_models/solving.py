@@ -13,9 +13,9 @@ from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import ModelError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
-from ioc_models.inverse.forward import follow, solve_cold, strictly
 from ioc_models.inverse.reconstruction import sizes_of_owners
 from ioc_models.inverse.unknowns import Unknowns
+from ioc_models.numerics.forward import follow, solve_cold, strictly
 from ioc_models.results.fit import Fit
 from ioc_models.results.prediction import Solved, visible_columns, written
 from ioc_solvers import Array

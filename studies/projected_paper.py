@@ -105,7 +105,7 @@ def choice_of_basis(models, seeds):
     hits = []
     for (name, model), noise in itertools.product(models.items(), (1, 5)):
         for observed in optimum(model) + noise * np.random.default_rng(0).normal(size=(seeds, 2)):
-            ranking = ioc.rank_bases(models, two_bar_recording(observed), noise=1)
+            ranking = ioc.rank_costs(models, two_bar_recording(observed), noise=1)
             hits.append({"noise": noise, **(ranking[["distance", "first-order distance"]].idxmin() == name), "runs": 1})
     return pd.DataFrame(hits).groupby("noise").sum()
 

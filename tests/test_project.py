@@ -15,12 +15,15 @@ from tests.conftest import back_end
 from tests.models import assert_recovers
 
 ROOT = Path(__file__).parents[1]
-STEPS = ["declaration", "direct", "data", "inverse", "methods", "verification", "results", "analysis"]
+STEPS = [
+    *("errors", "limits", "declaration", "direct", "data", "inverse", "numerics", "formulation", "methods"),
+    *("verification", "results", "fitting", "solving", "pyomo_bridge", "analysis"),
+]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def imported(folder):
-    for path in (ROOT / folder).rglob("*.py"):
+    for path in [*(ROOT / folder).rglob("*.py"), *ROOT.glob(f"{folder}.py")]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 yield from (getattr(node, "module", None) or alias.name for alias in node.names)
@@ -30,10 +33,11 @@ def test_the_solvers_know_nothing_of_models_or_tables():
     assert not {name.split(".")[0] for name in imported("solvers")} & {"ioc_models", "pandas", "studies"}
 
 
-@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("step", STEPS[1:])  # an error's annotation names the fit that it carries
 def test_each_step_imports_only_earlier_ones(step):
     used = {name.split(".")[1] for name in imported(f"ioc_models/{step}") if name.startswith("ioc_models.")}
-    assert not used & set(STEPS[STEPS.index(step) + 1 :])
+    assert used <= set(STEPS[: STEPS.index(step) + 1])
+    assert "import ioc_models as" not in "".join(p.read_text("utf-8") for p in ROOT.glob(f"ioc_models/{step}/*.py"))
 
 
 def test_studies_and_ready_models_use_the_public_api():

@@ -97,26 +97,25 @@ def test_four_costs_at_higher_degree(degree):
 
 def test_the_three_conditions():
     exact, off = (
-        ioc.conditions(two_bar(), two_bar_recording(s), noise=1) for s in ([57.940207, -121.568587], [85, -90])
+        ioc.check_conditions(two_bar(), two_bar_recording(s), noise=1) for s in ([57.940207, -121.568587], [85, -90])
     )
     assert exact.identifiability.ok and exact.feasibility.ok
     assert exact.singularity.ratio < 1e-6 < 1e-2 < off.singularity.ratio
     assert exact.feasibility.weights == pytest.approx({"shoulder": 0.5, "elbow": 0.5})
     assert off.feasibility.negative == ("shoulder",)
-    low = ioc.conditions(four_costs(6), two_bar_recording([50, -100])).identifiability
+    low = ioc.check_conditions(four_costs(6), two_bar_recording([50, -100])).identifiability
     assert (low.ok, low.rows, low.least_degree) == (False, 2, 7)
-    assert ioc.conditions(four_costs(8, repeat=True), two_bar_recording([50, -100])).identifiability.redundant == (
-        "a",
-        "d",
-    )
+    assert ioc.check_conditions(
+        four_costs(8, repeat=True), two_bar_recording([50, -100])
+    ).identifiability.redundant == ("a", "d")
 
 
 @pytest.mark.parametrize("basis", BASES)
 def test_choice_of_basis(basis):
     models = {name: two_bar(name) for name in BASES}
     data = with_noise(ioc.solve(models[basis], {"shoulder": 0.7, "elbow": 0.3}), JOINTS, 1e-3, 0)
-    ranking = ioc.rank_bases(models, data, noise=1)
-    assert ranking.index[0] == ioc.rank_bases(models, data, noise=1, screen=True).index[0] == basis
+    ranking = ioc.rank_costs(models, data, noise=1)
+    assert ranking.index[0] == ioc.rank_costs(models, data, noise=1, screen=True).index[0] == basis
     assert ranking["first-order distance"].iloc[0] == pytest.approx(ranking["distance"].iloc[0], rel=0.01)
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import ioc_models as ioc
 from ioc_models import fitting
-from ioc_models.inverse.forward import solve_all
-from ioc_models.inverse.sensitivity import sensitivity
+from ioc_models.numerics.forward import solve_all
+from ioc_models.numerics.sensitivity import sensitivity
 from studies import arms, muscles
 from studies.problems import BOUNDED_CARTPOLE, CAR
 from tests.models import approaches, point_mass

@@ -17,8 +17,8 @@ from ioc_models.declaration.model import Model
 from ioc_models.declaration.text import to_text
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError
-from ioc_models.inverse.starts import scattered
 from ioc_models.methods.one_level import OneLevel
+from ioc_models.numerics.starts import scattered
 from ioc_models.results.fit import Fit
 
 _AXES = ("data", "method", "solver", "start", "seed")

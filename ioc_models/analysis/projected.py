@@ -12,12 +12,12 @@ from ioc_models import fitting
 from ioc_models.data.files import Data
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.transcriptions import PolynomialPath
-from ioc_models.inverse.forward import linearised
-from ioc_models.inverse.identification import identification_factor, singular_weights, weight_positions
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.sensitivity import sensitivity
 from ioc_models.methods.method import Job
 from ioc_models.methods.projection import Projection
+from ioc_models.numerics.forward import linearised
+from ioc_models.numerics.identification_matrix import identification_factor, singular_weights, weight_positions
+from ioc_models.numerics.sensitivity import sensitivity
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 from ioc_solvers.quadratic import null_space
@@ -111,7 +111,7 @@ def _first_order_distance(problem: InverseProblem, point: Point, lengths: Array)
         part = sensitivity(problem, batch, replace(state, last=last))
         errors = np.hstack([last.system.stationarity(state.iterates.multipliers), last.system.derivatives.rows])
         step = last.step_for(errors[:, None])[:, 0, : batch.family.size]
-        shift = batch.sampler.linear(state.iterates.x, state.parameters)[1] @ step.ravel() * batch.weights.ravel()
+        shift = batch.sampler.linear(state.iterates.x, state.parameters)[1] @ step.ravel() * batch.inverse_noise.ravel()
         tables.append(np.column_stack([part.residuals + shift, part.jacobian[:, positions] / lengths]))
     table = np.nan_to_num(np.vstack(tables))
     design = table[:, 1:] @ null_space((point.values[positions] * lengths)[None])[0]
@@ -130,7 +130,7 @@ def _at_singular_weights(job: Job) -> tuple[Point, Singularity]:
 
 
 @np.errstate(all="ignore")
-def conditions(model: Model, data: Data, *, noise: Any = None) -> Conditions:
+def check_conditions(model: Model, data: Data, *, noise: Any = None) -> Conditions:
     """Identifiability, singularity and feasibility at the recordings, without a fit."""
     job = fitting.prepare(fitting.experiments_of(model, data), None, noise=noise)
     problem, (point, singularity) = job.problem, _at_singular_weights(job)
@@ -145,7 +145,7 @@ def conditions(model: Model, data: Data, *, noise: Any = None) -> Conditions:
 
 
 @np.errstate(all="ignore")
-def rank_bases(models: Mapping[Any, Model], data: Data, *, noise: Any = None, screen: bool = False) -> pd.DataFrame:
+def rank_costs(models: Mapping[Any, Model], data: Data, *, noise: Any = None, screen: bool = False) -> pd.DataFrame:
     """Sets of costs, the nearest projection first. With `screen`, by the first-order distance, which needs no solver.
 
     Distances are root mean squares over the cells, in units of the noise.

@@ -12,15 +12,15 @@ from ioc_models.data.files import Data
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
 from ioc_models.fitting import as_method
-from ioc_models.inverse.descent import Quadratic
 from ioc_models.inverse.problem import InverseProblem
-from ioc_models.inverse.refinement import refine
 from ioc_models.methods.additive import NOP
 from ioc_models.methods.bilevel import Bilevel
 from ioc_models.methods.default import Default
 from ioc_models.methods.method import Job
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
+from ioc_models.numerics.descent import Quadratic
+from ioc_models.numerics.refinement import refine
 from ioc_models.results.fit import Fit
 from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
 from ioc_models.results.prediction import written
@@ -61,7 +61,8 @@ def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tupl
         fit._verified.point,
         [np.repeat(np.arange(len(b)), counts[groups.codes[b.experiment][b.trials]]) for b in whole.batches],
     )
-    if isinstance(fit._method, Default | OneLevel | Bilevel | NOP | Projection):
+    method = as_method(fit._method)
+    if isinstance(method, Default | OneLevel | Bilevel | NOP | Projection):
         # They all minimise the distance, and from this close, Gauss-Newton reaches the same point sooner.
         result = refine(problem, point, precision=1e-2)
         if not result.converged:
@@ -69,7 +70,7 @@ def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tupl
         if result.model and not problem.has_inequalities and _well_determined(result.model, problem):
             return result.values.tolist(), []
         return result.values.tolist(), list(information_at(problem, result.here).summary.undetermined)
-    verified = verify(as_method(fit._method).estimate(Job(problem)))
+    verified = verify(method.estimate(Job(problem)))
     if not verified.shown.solved:
         return None
     return verified.point.values.tolist(), list(verified.diagnostics.identifiability.undetermined)

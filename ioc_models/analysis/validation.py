@@ -80,7 +80,7 @@ def _errors(
         return {"failed": failed}
     for batch, state in pairs:
         for name, errors, seen in zip(
-            batch.recording.columns, (batch.residuals(state) * batch.noise).T, batch.weights.T > 0
+            batch.recording.columns, (batch.residuals(state) * batch.noise).T, batch.inverse_noise.T > 0
         ):
             squares[name], counts[name] = squares[name] + errors @ errors, counts[name] + seen.sum()
     row = {f"error {name}": np.sqrt(squares[name] / counts[name]) for name in spreads if counts[name]}

@@ -162,7 +162,7 @@ def _unwrapped(angles: Array, trial: Array) -> Array:
     return result
 
 
-def record(frame: pd.DataFrame, declaration: Declaration) -> Recording:
+def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
     if not len(frame):
         raise DataError("The table is empty. Pass at least one row of data.")
     if len(frame) > limits.ROWS:

@@ -1,1 +1,1 @@
-"""Step 4: a direct problem and its recordings, and the numerical pieces that every method is made of."""
+"""Step 4: a direct problem bound to its recordings and its unknowns."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ioc_models import limits
 from ioc_models.data.matching import matched_values
-from ioc_models.data.recording import record
+from ioc_models.data.recording import recording_of
 from ioc_models.declaration.record import Declaration
 from ioc_models.direct.problem import DirectProblem
 from ioc_models.errors import DataError, ModelError, listed
@@ -29,7 +29,7 @@ _BATCH_SIZE = 100_000  # variables, constraints and cells
 
 def experiment_of(declaration: Declaration, frame: pd.DataFrame) -> Experiment:
     direct = DirectProblem.of(declaration)
-    recording = record(frame, declaration)
+    recording = recording_of(frame, declaration)
     size = len(recording) * (direct.family.size + direct.family.row_count)
     if size > limits.PROBLEM_SIZE:
         raise DataError(

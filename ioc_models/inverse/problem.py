@@ -57,7 +57,7 @@ class Batch:
         return Sampler(self.direct, self.recording, self.recording.columns)
 
     @cached_property
-    def weights(self) -> Array:
+    def inverse_noise(self) -> Array:
         """By sample and column: one over the noise, and zero for an empty cell."""
         return np.where(np.isnan(self.recording.values), 0.0, 1 / self.noise)
 
@@ -75,14 +75,14 @@ class Batch:
         return np.array([numbers.get(owner.name, unrecorded) for owner in self.direct.owners])
 
     def errors(self, predicted: Array) -> Array:
-        """Predicted less recorded, in the data's units. It has no meaning where `weights` is zero."""
+        """Predicted less recorded, in the data's units. It has no meaning in an empty cell."""
         errors = predicted - self.targets
         if self.angles.any():
             errors[:, self.angles] -= 2 * np.pi * np.round(errors[:, self.angles] / (2 * np.pi))
         return np.asarray(errors)
 
     def residuals(self, state: "State") -> Array:
-        return np.asarray(self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.weights)
+        return np.asarray(self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.inverse_noise)
 
     def with_values(self, values: Array, parameters: Array | None = None) -> Array:
         """The parameters with these unknowns. They are never written to, so they may be the same array."""
@@ -165,12 +165,12 @@ class InverseProblem:
 
     @cached_property
     def cells(self) -> int:
-        return sum(int(np.count_nonzero(batch.weights)) for batch in self.batches)
+        return sum(int(np.count_nonzero(batch.inverse_noise)) for batch in self.batches)
 
     @cached_property
     def signal(self) -> float:
         """The loss of predictions that are off by one spread in every cell."""
-        return float(sum(((batch.weights * batch.spread) ** 2).sum() for batch in self.batches))
+        return float(sum(((batch.inverse_noise * batch.spread) ** 2).sum() for batch in self.batches))
 
     @cached_property
     def degrees_of_freedom(self) -> int:

@@ -19,7 +19,7 @@ def _interpolated(batch: Batch) -> tuple[Array, bool]:
     direct, recording = batch.direct, batch.recording
     values = np.empty((len(batch), len(direct.layout.nodes), len(direct.owners)))
     values[:] = direct.neutral_values
-    counts, seen = np.zeros(len(direct.owners)), np.count_nonzero(batch.weights, axis=0)
+    counts, seen = np.zeros(len(direct.owners)), np.count_nonzero(batch.inverse_noise, axis=0)
     for k, owner in enumerate(direct.owners):
         if owner.name in recording.columns:
             column = recording.interpolate(owner.name, direct.layout.nodes, extend=True)
@@ -56,7 +56,7 @@ class _Tracking:
         self.batch, self.free = batch, np.flatnonzero(free)
         assembly, parameters = batch.family.assembly, batch.with_values(values)
         self._sizes = positive_or(np.abs(values[self.free]))
-        self.cell_weights = ((batch.weights > 0) / batch.spread).ravel()
+        self.cell_weights = ((batch.inverse_noise > 0) / batch.spread).ravel()
         norms = assembly.row_norms(assembly.derivatives(x, parameters).jacobian, batch.scale)
         self.row_weights = (~batch.family.inequality * np.sqrt(_CONSTRAINT_WEIGHT) / positive_or(norms)).ravel()
 

@@ -1,1 +1,1 @@
-"""Step 5: the ways of estimating the unknowns."""
+"""Step 7: the ways of estimating the unknowns."""

@@ -6,12 +6,13 @@ import numpy as np
 
 from ioc_models import limits
 from ioc_models.errors import ModelError
-from ioc_models.inverse.free_form import Scaling, ShapeRules
+from ioc_models.formulation.posed import Posed
 from ioc_models.inverse.geometry import linear_constraints
 from ioc_models.inverse.problem import InverseProblem
 from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.methods.one_level import OneLevel, presolved
+from ioc_models.methods.one_level import OneLevel, presolved, solve_one_level
+from ioc_models.numerics.shape_rules import Scaling, ShapeRules
 
 
 def _require_linear_statics(problem: InverseProblem, name: str, instead: str) -> None:
@@ -32,13 +33,23 @@ class ANIO:
     normalisation: Scaling = "curvature"
     convex: bool = True
 
+    def __post_init__(self) -> None:
+        ShapeRules(self.normalisation)
+
     @property
     def rules(self) -> ShapeRules:
         return ShapeRules(self.normalisation, self.convex)
 
-    def estimate(self, job: Job) -> Estimate:
+    def _check(self, job: Job) -> None:
         refuse_loss(job, "ANIO")
         _require_linear_statics(job.problem, "ANIO", "KKTResidual()")
+
+    def posed(self, job: Job) -> Posed:
+        self._check(job)
+        return KKTResidual().posed(job)
+
+    def estimate(self, job: Job) -> Estimate:
+        self._check(job)
         estimate = KKTResidual().estimate(job)
         job.steps[-1] = replace(job.steps[-1], name="ANIO")
         return estimate
@@ -59,20 +70,27 @@ class NOP:
 
     def __post_init__(self) -> None:
         limits.whole_number("random_starts", self.random_starts, 0, 1000)
+        ShapeRules(self.normalisation)
 
     @property
     def rules(self) -> ShapeRules:
         return ShapeRules(self.normalisation, self.convex)
 
-    def estimate(self, job: Job) -> Estimate:
+    def _problem(self, job: Job) -> InverseProblem:
         _require_linear_statics(job.problem, "NOP", "OneLevel()")
-        problem = job.problem.with_estimated_sides() if self.estimate_sides else job.problem
+        return job.problem.with_estimated_sides() if self.estimate_sides else job.problem
+
+    def posed(self, job: Job) -> Posed:
+        return Posed(OneLevel(), self._problem(job), job.start or job.closed_form)
+
+    def estimate(self, job: Job) -> Estimate:
+        problem = self._problem(job)
         if self.random_starts:
             random = np.random.default_rng(self.seed)
             starts = (
                 job.at_recordings(random.uniform(-1, 1, len(problem.unknowns))) for _ in range(self.random_starts)
             )
-            estimates = [OneLevel().attempt(job, start, problem, "NOP from a random start") for start in starts]
+            estimates = [solve_one_level(job, start, problem, "NOP from a random start") for start in starts]
             return min(
                 estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
             )
@@ -82,9 +100,7 @@ class NOP:
             needed = (restrictions.kinds != "convexity") | (
                 restrictions.matrix @ start.values < 1.2 * restrictions.row_lower
             )
-            estimate = OneLevel().attempt(
-                job, start, replace(problem, restrictions=restrictions.keeping(needed)), "NOP"
-            )
+            estimate = solve_one_level(job, start, replace(problem, restrictions=restrictions.keeping(needed)), "NOP")
             if restrictions.violation(estimate.point.values) < 1e-8:
                 return replace(estimate, problem=problem)
-        return OneLevel().attempt(job, start, problem, "NOP")
+        return solve_one_level(job, start, problem, "NOP")

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ioc_models.formulation.program import Program
 from ioc_models.inverse.binding import at_neutral
-from ioc_models.inverse.descent import Quadratic, Secant
-from ioc_models.inverse.forward import keep_cheaper, solve_cold
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import Distance, estimate_own_values, refine
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.one_level import polished
-from ioc_models.methods.program import Program
+from ioc_models.numerics.descent import Quadratic, Secant
+from ioc_models.numerics.forward import keep_cheaper, solve_cold
+from ioc_models.numerics.refinement import Distance, estimate_own_values, refine
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -74,35 +74,36 @@ class Bilevel:
         start = job.best_solved_start()
         if not start.solved:
             return Estimate(job.problem, start, stationary=False, nearest=True)
-        estimate = self.attempt(job, start)
+        estimate = solve_nested(job, start)
         cheapest = not any(b.direct.shooting for b in job.problem.batches) if self.cheapest is None else self.cheapest
         for _ in range(3 if cheapest else 0):
             cheaper = on_cheapest(job.problem, estimate.point)
             if cheaper is None:
                 break
             job.note("search for cheaper minima", "found some")
-            estimate = replace(self.attempt(job, cheaper), held_to_cheapest=True)
+            estimate = replace(solve_nested(job, cheaper), held_to_cheapest=True)
         return estimate
 
-    @np.errstate(all="ignore")
-    def attempt(self, job: Job, start: Point) -> Estimate:
-        problem, values = job.problem, start.values
-        outer = _Outer(problem, start)
-        lengths, dead = outer.model.column_scales(problem.unknowns.scale_groups)
-        # One scaled unit of any unknown moves the predictions by at most about one spread.
-        scale = np.where(dead, positive_or(np.abs(values)), np.sqrt(problem.signal) / lengths)
-        scale = np.minimum(scale, np.where(problem.unknowns.linear, np.inf, positive_or(np.abs(values), np.inf)))
-        scale = np.minimum(scale, positive_or(problem.restrictions.upper - problem.restrictions.lower, np.inf))
-        program = Program(problem.unknowns.names, values, scale, problem.restrictions)
-        program.fix_free_scales(problem, values, scale)
-        # The loss near its least value sets the tolerance, so that precise data get a precise answer.
-        built = program.build(max(outer.model.loss, 1e-6 * problem.signal), dense=True)
-        solution = job.solver.solve(replace(built.nlp, external=outer), built.start)
-        outer.gradient(solution.iterate.x)
-        job.note_solution("bilevel", solution)
-        estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
-        if solution.status == "limit":
-            return estimate
-        # A solver that stops because the loss no longer falls has not shown that this is a minimum.
-        settled = refine(problem, estimate.point, precision=1e-6, iterations=1).iterations == 0
-        return estimate if settled and not problem.has_inequalities else polished(job, estimate)
+
+@np.errstate(all="ignore")
+def solve_nested(job: Job, start: Point) -> Estimate:
+    problem, values = job.problem, start.values
+    outer = _Outer(problem, start)
+    lengths, dead = outer.model.column_scales(problem.unknowns.scale_groups)
+    # One scaled unit of any unknown moves the predictions by at most about one spread.
+    scale = np.where(dead, positive_or(np.abs(values)), np.sqrt(problem.signal) / lengths)
+    scale = np.minimum(scale, np.where(problem.unknowns.linear, np.inf, positive_or(np.abs(values), np.inf)))
+    scale = np.minimum(scale, positive_or(problem.restrictions.upper - problem.restrictions.lower, np.inf))
+    program = Program(problem.unknowns.names, values, scale, problem.restrictions)
+    program.fix_free_scales(problem, values, scale)
+    # The loss near its least value sets the tolerance, so that precise data get a precise answer.
+    built = program.build(max(outer.model.loss, 1e-6 * problem.signal), dense=True)
+    solution = job.solver.solve(replace(built.nlp, external=outer), built.start)
+    outer.gradient(solution.iterate.x)
+    job.note_solution("bilevel", solution)
+    estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
+    if solution.status == "limit":
+        return estimate
+    # A solver that stops because the loss no longer falls has not shown that this is a minimum.
+    settled = refine(problem, estimate.point, precision=1e-6, iterations=1).iterations == 0
+    return estimate if settled and not problem.has_inequalities else polished(job, estimate)

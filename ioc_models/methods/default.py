@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-import ioc_models as ioc  # the other methods, which load only if the search gets that far
-from ioc_models.inverse.descent import Descent
-from ioc_models.inverse.forward import follow, solve_all
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
-from ioc_models.inverse.refinement import refine
-from ioc_models.inverse.residuals import is_exact, serial_correlation
-from ioc_models.inverse.starts import scattered
 from ioc_models.inverse.uniqueness import check_theorem
-from ioc_models.inverse.unknown_limits import release_unreached, tightest_limits
 from ioc_models.methods.method import Estimate, Job
+from ioc_models.numerics.descent import Descent
+from ioc_models.numerics.forward import follow, solve_all
+from ioc_models.numerics.refinement import refine
+from ioc_models.numerics.residuals import is_exact, serial_correlation
+from ioc_models.numerics.starts import scattered
+from ioc_models.numerics.unknown_limits import release_unreached, tightest_limits
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
@@ -32,6 +31,12 @@ def _nearer(batch: Batch, state: State, recorded: State) -> State:
     own, others = (np.bincount(batch.recording.trial, (batch.residuals(s) ** 2).sum(axis=1)) for s in (state, other))
     better = np.flatnonzero(other.solved & (others < 0.95 * own))
     return state.with_trials(better, other.take(better)) if better.size else state
+
+
+def _by_one_level(job: Job, start: Point, problem: InverseProblem | None = None) -> Estimate:
+    from ioc_models.methods.one_level import solve_one_level  # most fits never need it, so it loads late
+
+    return solve_one_level(job, start, problem)
 
 
 class _Search:
@@ -115,7 +120,7 @@ class _Search:
     def _one_level(self, start: Point) -> Point:
         # Trajectories that need not be optimal on the way can pass where the nested loss has a ridge or a plateau.
         limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
-        return ioc.OneLevel().attempt(limited, start).point
+        return _by_one_level(limited, start).point
 
     def hop(self) -> None:
         """Active inequalities cut a trajectory's loss into neighbouring basins, whose residuals all look like noise."""
@@ -163,7 +168,9 @@ class Default:
         if search.best is None:
             return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
         if not search.best.converged:
-            search.attempt("after bilevel", ioc.Bilevel().attempt(job, search.best.here).point)
+            from ioc_models.methods.bilevel import solve_nested
+
+            search.attempt("after bilevel", solve_nested(job, search.best.here).point)
         problem, best = _with_sides(job, search.best)
         failure = None
         if not best.converged:
@@ -175,7 +182,7 @@ class Default:
             problem, release_unreached(problem, best.here, refit=True), stationary=False, nearest=True, failure=failure
         )
         if job.chosen_solver is not None and failure is None:
-            estimate = ioc.OneLevel().attempt(job, solve_all(problem, estimate.point), problem)
+            estimate = _by_one_level(job, solve_all(problem, estimate.point), problem)
         return estimate
 
 

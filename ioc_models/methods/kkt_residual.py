@@ -7,11 +7,12 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.errors import ModelError
-from ioc_models.inverse.closed_form import closed_form
-from ioc_models.inverse.identification import singular_weights
-from ioc_models.inverse.stationarity import SLACK
+from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.trial import Trial
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.methods.trial import Trial
+from ioc_models.numerics.closed_form import closed_form
+from ioc_models.numerics.identification_matrix import singular_weights
+from ioc_models.numerics.stationarity import SLACK
 
 
 def refuse_loss(job: Job, name: str) -> None:
@@ -42,6 +43,13 @@ class KKTResidual:
         trial.minimize(
             ca.sumsqr(trial.stationarity(x, multipliers)) + ca.sumsqr(trial.complementarity(x, multipliers) / SLACK)
         )
+
+    def posed(self, job: Job) -> Posed:
+        refuse_loss(job, "KKTResidual")
+        problem, start = job.problem, job.closed_form
+        # Stationarity says nothing of the unknowns that feasibility has settled.
+        held = problem.restrictions.holding(~problem.unknowns.in_cost | problem.unknowns.in_equalities, start.values)
+        return Posed(self, problem, start, restrictions=held)
 
     def estimate(self, job: Job) -> Estimate:
         refuse_loss(job, "KKTResidual")

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from ioc_models.inverse.closed_form import closed_form
-from ioc_models.inverse.forward import solve_all
-from ioc_models.inverse.free_form import ShapeRules, with_shape_rules
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.starts import equal_shares
-from ioc_models.inverse.stationarity import KktResidual
+from ioc_models.numerics.closed_form import closed_form
+from ioc_models.numerics.forward import solve_all
+from ioc_models.numerics.shape_rules import ShapeRules, with_shape_rules
+from ioc_models.numerics.starts import equal_shares
+from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array, Ipopt, Solution, Solver
 
 if TYPE_CHECKING:
-    from ioc_models.methods.trial import Trial
+    from ioc_models.formulation.posed import Posed
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Job:
     def at_recordings(self, values: Array) -> Point:
         """The recorded trajectories, with the multipliers that suit these values."""
         with np.errstate(all="ignore"):
-            return KktResidual(self.problem, self.problem.at_recordings(values)).point(values)
+            return StationarityResidual(self.problem, self.problem.at_recordings(values)).point(values)
 
     @cached_property
     def neutral(self) -> Point:
@@ -103,17 +103,15 @@ class Job:
         outcome = solution.status if solution.status == "solved" else solution.message
         self.note(name, outcome, solution.cost, solution.iterations, solution.solver, solution.seconds)
 
+    def solve(self, posed: "Posed", name: str) -> tuple[Point, Solution]:
+        solution = posed.build().solve(self.solver)
+        self.note_solution(name, solution)
+        return posed.read(solution.iterate.x), solution
+
 
 @runtime_checkable
 class Method(Protocol):
     def estimate(self, job: Job) -> Estimate: ...
-
-
-@runtime_checkable
-class Formulation(Protocol):
-    """A way of posing the inverse problem as one NLP. Pass one to `fit` as its method."""
-
-    def formulate(self, trial: "Trial") -> None: ...
 
 
 def failure_of(solution: Solution) -> str | None:

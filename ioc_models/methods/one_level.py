@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models.inverse.forward import follow, solve_all
+from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.trial import Trial
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import refine
-from ioc_models.inverse.residuals import significant_rise
-from ioc_models.inverse.unknown_limits import release_unreached
 from ioc_models.methods.method import Estimate, Job, failure_of
-from ioc_models.methods.single_level import Posed
-from ioc_models.methods.trial import Trial
+from ioc_models.numerics.forward import follow, solve_all
+from ioc_models.numerics.refinement import refine
+from ioc_models.numerics.residuals import significant_rise
+from ioc_models.numerics.unknown_limits import release_unreached
 
 _PLAUSIBLE = 0.01  # a closed form that predicts within a tenth of the spread is worth starting from
 
@@ -27,37 +27,39 @@ class OneLevel:
         trial.require_optimal(x)
         trial.minimize_misfit(x)
 
+    def posed(self, job: Job) -> Posed:
+        return Posed(self, job.problem, job.start or job.closed_form)
+
     def estimate(self, job: Job) -> Estimate:
         problem = job.problem
         if job.start is not None:
             start = solve_all(problem, job.start, thorough=False) if job.warm and self.duals else job.start
             # One step along the sensitivities carries the old solution over to the new data.
-            return self.attempt(job, refine(problem, start, iterations=1).here if start.solved else job.start)
+            return solve_one_level(job, refine(problem, start, iterations=1).here if start.solved else job.start)
         first = None
         rough = solve_all(problem, job.closed_form, thorough=False, tolerance=1e-3)
         if rough.solved and problem.loss_at(rough) < _PLAUSIBLE * problem.signal:
-            first = self.attempt(job, job.closed_form)
+            first = solve_one_level(job, job.closed_form)
             if _verified_loss(first) <= problem.loss_at(rough) + significant_rise(problem, problem.loss_at(rough)):
                 return first
             if first.failure and job.chosen_solver:
                 return first  # it may have stopped at a limit that the user set
-        second = self.attempt(job, presolved(job, problem, job.best_solved_start()))
+        second = solve_one_level(job, presolved(job, problem, job.best_solved_start()))
         return first if first and _verified_loss(first) < _verified_loss(second) else second
 
-    def attempt(
-        self, job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level"
-    ) -> Estimate:
-        """One solve. A start that is solved goes in with its duals, and on its active set."""
-        problem = problem or job.problem
-        point, solution = Posed(self, problem, start, warm=start.solved).solve(job, name)
-        estimate = Estimate(problem, point, stationary=True, nearest=True, failure=failure_of(solution))
-        # On a fixed active set, a solver that stops has only met the edge of that set.
-        if not problem.has_inequalities or (estimate.failure and not start.solved):
-            return estimate
-        solved = solve_all(problem, start if estimate.failure else point, thorough=False)
-        if not solved.solved:
-            return estimate
-        return polished(job, replace(estimate, point=solved))
+
+def solve_one_level(job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level") -> Estimate:
+    """One solve. A start that is solved goes in with its duals, and on its active set."""
+    problem = problem or job.problem
+    point, solution = job.solve(Posed(OneLevel(), problem, start, warm=start.solved), name)
+    estimate = Estimate(problem, point, stationary=True, nearest=True, failure=failure_of(solution))
+    # On a fixed active set, a solver that stops has only met the edge of that set.
+    if not problem.has_inequalities or (estimate.failure and not start.solved):
+        return estimate
+    solved = solve_all(problem, start if estimate.failure else point, thorough=False)
+    if not solved.solved:
+        return estimate
+    return polished(job, replace(estimate, point=solved))
 
 
 def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:

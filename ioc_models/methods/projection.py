@@ -9,14 +9,19 @@ import numpy as np
 
 from ioc_models import limits
 from ioc_models.errors import ModelError
-from ioc_models.inverse.identification import identification_factor, on_unit_sum, singular_weights, weight_positions
+from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.trial import Trial
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import refine, rescaled
-from ioc_models.inverse.stationarity import KktResidual
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.one_level import OneLevel
-from ioc_models.methods.single_level import Posed
-from ioc_models.methods.trial import Trial
+from ioc_models.numerics.identification_matrix import (
+    identification_factor,
+    on_unit_sum,
+    singular_weights,
+    weight_positions,
+)
+from ioc_models.numerics.refinement import refine, rescaled
+from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array, Kernel, Solution
 from ioc_solvers.arrays import positive_or
 
@@ -75,7 +80,12 @@ class Projection:
         if self.form not in ("null vector", "determinant"):
             raise ModelError(f'form must be "null vector" or "determinant", not {self.form!r}.')
 
-    def posed(self, problem: InverseProblem, start: Point) -> Posed:
+    def posed(self, job: Job) -> Posed:
+        if self.form == "determinant":
+            raise ModelError("The determinant form cannot be exported. Export Projection() without form=.")
+        return self._posed_from(job.problem, next(self._starts(job)))
+
+    def _posed_from(self, problem: InverseProblem, start: Point) -> Posed:
         """The one-level problem with the scaled weights on the unit sphere."""
         free, positions = with_free_signs(problem), weight_positions(problem)
         lengths = positive_or(
@@ -96,7 +106,7 @@ class Projection:
             results = [self._by_determinant(job)]
         else:
             starts = zip(range(self.starts), self._starts(job))
-            results = [self.posed(problem, start).solve(job, f"projection, start {k + 1}") for k, start in starts]
+            results = [job.solve(self._posed_from(problem, start), f"projection, start {k + 1}") for k, start in starts]
         solved = [result for result in results if result[1].status == "solved"] or results
         least = min(solution.cost for _, solution in solved)
         point, solution = next((r for r in solved if r[1].cost <= least + 1e-9 * abs(least)), solved[0])
@@ -125,7 +135,7 @@ class Projection:
                 for b, s in zip(problem.batches, pushed.states)
             ]
             choice = singular_weights(problem, values, scaled=True, point=Point(values, states))[0]
-            yield KktResidual(problem, Point(choice, states)).point(choice)
+            yield StationarityResidual(problem, Point(choice, states)).point(choice)
 
     def _by_determinant(self, job: Job) -> tuple[Point, Solution]:
         problem, positions = job.problem, weight_positions(job.problem)
@@ -142,7 +152,6 @@ class Projection:
             )
         lengths = positive_or(np.linalg.norm(identification_factor(problem, start), axis=0))
         held = replace(problem, restrictions=problem.restrictions.holding(np.ones(len(positions), bool), start.values))
-        point, solution = Posed(_Determinant(problem.unknowns.names, lengths / lengths.max()), held, start).solve(
-            job, "projection by determinant"
-        )
+        posed = Posed(_Determinant(problem.unknowns.names, lengths / lengths.max()), held, start)
+        point, solution = job.solve(posed, "projection by determinant")
         return problem.moved(point, singular_weights(problem, start.values, scaled=True, point=point)[0]), solution

@@ -1,1 +1,1 @@
-"""Step 7: the fit, and what users read, draw and keep of it."""
+"""Step 9: the fit, and what users read, draw and keep of it."""

@@ -15,8 +15,8 @@ from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.direct.paths import Legendre, PathLayout
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
-from ioc_models.inverse.free_form import ShapeRules
 from ioc_models.inverse.unknowns import Experiment
+from ioc_models.numerics.shape_rules import ShapeRules
 from ioc_models.results.prediction import Predictor, refusal, visible_columns, written
 from ioc_models.verification.diagnostics import Diagnostics
 from ioc_models.verification.verdict import Verified
@@ -242,7 +242,7 @@ class Fit:
 
     def plot(self, axes: "Sequence[Axes] | None" = None, columns: Sequence[str] | None = None) -> "list[Axes]":
         """Observed against predicted, one axes per column. `ioc.plots` has the other pictures."""
-        from ioc_models import plots
+        from ioc_models.results import plots
 
         return plots.predictions(self, axes, columns)
 

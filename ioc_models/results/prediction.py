@@ -10,13 +10,13 @@ from ioc_models.data.columns import find_columns
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, FitError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
-from ioc_models.inverse.forward import follow, solve_batch, solve_cold, strictly
 from ioc_models.inverse.problem import Batch, Point, State
-from ioc_models.inverse.refinement import estimate_own_values
 from ioc_models.inverse.sampling import Sampler
-from ioc_models.inverse.sensitivity import response, tangent_at
-from ioc_models.inverse.transfer import Neighbours, joined
 from ioc_models.inverse.unknowns import Experiment
+from ioc_models.numerics.forward import follow, solve_batch, solve_cold, strictly
+from ioc_models.numerics.refinement import estimate_own_values
+from ioc_models.numerics.sensitivity import response, tangent_at
+from ioc_models.numerics.transfer import Neighbours, joined
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ioc_models.inverse.forward import solve_all
 from ioc_models.inverse.problem import Point
-from ioc_models.inverse.refinement import refine
+from ioc_models.numerics.forward import solve_all
+from ioc_models.numerics.refinement import refine
 from ioc_models.results.uncertainty import Uncertainty
 from ioc_models.verification.verdict import Verified
 

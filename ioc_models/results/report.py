@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ioc_models import plots
+from ioc_models.results import plots
 from ioc_models.results.fit import Fit
 from ioc_models.results.summary import as_html
 from ioc_models.results.writing import write_atomically

@@ -15,10 +15,8 @@ from ioc_models import limits
 from ioc_models.declaration.text import from_text, tape_from_json, tape_to_json, to_text
 from ioc_models.errors import DataError
 from ioc_models.inverse.binding import bind
-from ioc_models.inverse.free_form import ShapeRules
 from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.problem import InverseProblem, Point, State
-from ioc_models.inverse.transfer import joined
 from ioc_models.inverse.uniqueness import Uniqueness
 from ioc_models.methods.additive import ANIO, NOP
 from ioc_models.methods.bilevel import Bilevel
@@ -27,6 +25,8 @@ from ioc_models.methods.kkt_residual import KKTResidual
 from ioc_models.methods.method import Job, Step
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
+from ioc_models.numerics.shape_rules import ShapeRules
+from ioc_models.numerics.transfer import joined
 from ioc_models.results.archive import pack, unpack
 from ioc_models.results.fit import Fit
 from ioc_models.results.writing import write_atomically

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.errors import listed
-from ioc_models.inverse.residuals import is_exact
+from ioc_models.numerics.residuals import is_exact
 from ioc_models.results.fit import Fit
 from ioc_models.results.prediction import visible_columns
 

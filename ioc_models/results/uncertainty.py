@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ioc_models.errors import ModelError
 from ioc_models.inverse.problem import Batch
-from ioc_models.inverse.sensitivity import sensitivity
+from ioc_models.numerics.sensitivity import sensitivity
 from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
 from ioc_models.verification.identifiability import information_at
 from ioc_models.verification.verdict import Verified
@@ -49,7 +49,7 @@ class _Linearised:
         if loss:
             batches = []
             for batch, state in zip(self.problem.batches, self._point.states):
-                columns = [r[seen] for r, seen in zip(batch.residuals(state).T, batch.weights.T > 0)]
+                columns = [r[seen] for r, seen in zip(batch.residuals(state).T, batch.inverse_noise.T > 0)]
                 curvatures = [loss.mean_curvature(r) if r.size else 1.0 for r in columns]
                 batches.append(replace(batch, noise=batch.noise / np.sqrt(curvatures)))
             self.problem = replace(self.problem, batches=batches, loss=None)
@@ -120,7 +120,7 @@ def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]
         width, static = len(batch.noise), batch.direct.static
         used = linear.problem.degrees_of_freedom / linear.problem.cells
         for column in range(width):
-            seen = batch.weights[:, column] > 0
+            seen = batch.inverse_noise[:, column] > 0
             noise, rows = residuals[column::width][seen], jacobian[column::width][seen]
             if not noise.any():
                 continue

@@ -1,1 +1,1 @@
-"""Step 6: whether an estimate can be trusted, and what the data determine."""
+"""Step 8: whether an estimate can be trusted, and what the data determine."""

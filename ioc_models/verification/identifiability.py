@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models.inverse.descent import Quadratic
-from ioc_models.inverse.forward import follow, linearised
 from ioc_models.inverse.geometry import connected
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.residuals import significant_rise
-from ioc_models.inverse.sensitivity import reference_lengths, sensitivity
-from ioc_models.inverse.stationarity import triangular
+from ioc_models.numerics.descent import Quadratic
+from ioc_models.numerics.forward import follow, linearised
+from ioc_models.numerics.residuals import significant_rise
+from ioc_models.numerics.sensitivity import reference_lengths, sensitivity
+from ioc_models.numerics.stationarity import triangular
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 from ioc_solvers.newton import Linearised
@@ -88,7 +88,7 @@ def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
     states = []
     for batch, state in zip(problem.batches, point.states):
         squares = ((batch.residuals(state) * batch.noise) ** 2).sum(axis=0)
-        errors = np.sqrt(squares / np.maximum(np.count_nonzero(batch.weights, axis=0), 1))
+        errors = np.sqrt(squares / np.maximum(np.count_nonzero(batch.inverse_noise, axis=0), 1))
         # A column that rests on its bound shows no noise of its own.
         typical = np.median(errors / batch.spread)
         noise = batch.owner_scale * (batch.by_owner(np.maximum(errors / batch.spread, typical), typical) + 1e-7)

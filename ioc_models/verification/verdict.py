@@ -8,12 +8,12 @@ import numpy as np
 
 from ioc_models.errors import listed
 from ioc_models.inverse.binding import at_neutral
-from ioc_models.inverse.forward import UNSOLVED, costs_of, follow, keep_cheaper, kinds_of, solve_all, solve_cold
 from ioc_models.inverse.problem import InverseProblem, Point, State
-from ioc_models.inverse.refinement import estimate_own_values, refine
 from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
-from ioc_models.inverse.unknown_limits import release_unreached
 from ioc_models.methods.method import Estimate
+from ioc_models.numerics.forward import UNSOLVED, costs_of, follow, keep_cheaper, kinds_of, solve_all, solve_cold
+from ioc_models.numerics.refinement import estimate_own_values, refine
+from ioc_models.numerics.unknown_limits import release_unreached
 from ioc_models.verification.diagnostics import CheaperMinima, Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
 from ioc_solvers import Array
@@ -105,7 +105,7 @@ def _errors(problem: InverseProblem, point: Point) -> tuple[dict[str, float], fl
         squares = np.einsum("ij,ij->j", residuals, residuals)
         total += squares.sum()
         for name, *parts in zip(
-            batch.recording.columns, squares * batch.noise**2, np.count_nonzero(batch.weights, axis=0)
+            batch.recording.columns, squares * batch.noise**2, np.count_nonzero(batch.inverse_noise, axis=0)
         ):
             sums[name] = sums.get(name, 0) + np.array(parts)
     return {name: float(np.sqrt(square / count)) for name, (square, count) in sums.items()}, float(

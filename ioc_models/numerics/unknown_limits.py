@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ioc_models.inverse.forward import linearised, solve_all
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.refinement import Distance, refine
-from ioc_models.inverse.residuals import significant_rise
-from ioc_models.inverse.sensitivity import tangent_at
+from ioc_models.numerics.forward import linearised, solve_all
+from ioc_models.numerics.refinement import Distance, refine
+from ioc_models.numerics.residuals import significant_rise
+from ioc_models.numerics.sensitivity import tangent_at
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 import casadi as ca
 import numpy as np
 
-from ioc_models.inverse.forward import linearised
+from ioc_models.formulation.program import Labels, Program
 from ioc_models.inverse.problem import Batch, InverseProblem, State
-from ioc_models.methods.program import Labels, Program
+from ioc_models.numerics.forward import linearised
 from ioc_solvers import Array, Kernel
 from ioc_solvers.kkt import KktSystem
 
@@ -35,7 +35,7 @@ def _conditions_kernel(kernel: Kernel, moving: int) -> Kernel:
 
 
 @dataclass
-class Pieces:
+class BatchTerms:
     """Adds one batch's variables and rows to a program. With `warm`, the state is solved and its duals count."""
 
     program: Program
@@ -92,9 +92,9 @@ class Pieces:
         """The multipliers of the optimality conditions that make the distance stationary in the trajectories."""
         batch, state = self.batch, self.state
         values, jacobian = batch.sampler.linear(state.iterates.x, state.parameters)
-        residuals = (batch.errors(values) * batch.weights).ravel()
+        residuals = (batch.errors(values) * batch.inverse_noise).ravel()
         slopes = 2 * residuals * (self.problem.loss.parts(residuals)[1] if self.problem.loss else 1.0)
-        gradient = (jacobian.T @ (slopes * batch.weights.ravel())).reshape(len(batch), -1)
+        gradient = (jacobian.T @ (slopes * batch.inverse_noise.ravel())).reshape(len(batch), -1)
         sides = np.hstack([gradient, np.zeros((len(batch), batch.family.row_count))])
         return linearised(batch, state).step_for(sides[:, None])[:, 0]
 
@@ -162,5 +162,10 @@ class Pieces:
 
         kernel = batch.direct.once(("misfit", id(sampler.kernel), batch.moving, str(loss and loss.value)), build)
         variables = np.hstack([x.take(sampler.variables), self.moving[sampler.trial]])
-        data = [self.state.parameters[sampler.trial, batch.moving :], sampler.constants, batch.targets, batch.weights]
+        data = [
+            self.state.parameters[sampler.trial, batch.moving :],
+            sampler.constants,
+            batch.targets,
+            batch.inverse_noise,
+        ]
         self.program.add(kernel, variables, np.hstack(data))

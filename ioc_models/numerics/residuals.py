@@ -19,7 +19,7 @@ def serial_correlation(problem: InverseProblem, point: Point) -> float:
     """Between successive samples of a trial, or successive rows of a static table."""
     products = squares = 0.0
     for batch, state in zip(problem.batches, point.states):
-        for residuals, seen in zip(batch.residuals(state).T, batch.weights.T > 0):
+        for residuals, seen in zip(batch.residuals(state).T, batch.inverse_noise.T > 0):
             values, trial = residuals[seen], batch.recording.trial[seen]
             together = np.ones(max(len(values) - 1, 0), bool) if batch.direct.static else trial[1:] == trial[:-1]
             earlier, later = values[:-1][together], values[1:][together]

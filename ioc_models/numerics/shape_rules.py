@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from ioc_models.errors import ModelError
-from ioc_models.inverse.closed_form import closed_form
 from ioc_models.inverse.geometry import Geometry, geometry_of
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.starts import allowed
-from ioc_models.inverse.stationarity import KktResidual
 from ioc_models.inverse.unknowns import FreeForm
+from ioc_models.numerics.closed_form import closed_form
+from ioc_models.numerics.starts import allowed
+from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array
 
 _GRID = np.linspace(0, 1, 61)
@@ -145,7 +145,7 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
 
 def _relative_residual(problem: InverseProblem, point: Point) -> float:
     """The KKT residual beside the non-linear terms that make it up."""
-    triangle = KktResidual(problem, point).factor(point.values, signs=True)[0]
+    triangle = StationarityResidual(problem, point).factor(point.values, signs=True)[0]
     curved = np.concatenate([form.positions[int(form.term.linear) :] for form in problem.unknowns.free_forms])
     terms = np.linalg.norm(triangle[:, 1 + curved] * point.values[curved])
     return float(np.linalg.norm(triangle[:, 0]) / terms)

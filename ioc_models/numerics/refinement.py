@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ioc_models.inverse.descent import Descent, Quadratic, descend
-from ioc_models.inverse.forward import follow
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
-from ioc_models.inverse.sensitivity import Tangent, summed
+from ioc_models.numerics.descent import Descent, Quadratic, descend
+from ioc_models.numerics.forward import follow
+from ioc_models.numerics.sensitivity import Tangent, summed
 from ioc_solvers import Array
 from ioc_solvers.newton import TOLERANCE
 

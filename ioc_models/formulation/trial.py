@@ -9,8 +9,8 @@ import numpy as np
 from ioc_models.declaration.expressions import as_column, sides
 from ioc_models.declaration.record import stack
 from ioc_models.errors import ModelError, listed
-from ioc_models.inverse.stationarity import metric_of
-from ioc_models.methods.optimality import Pieces
+from ioc_models.formulation.batch_terms import BatchTerms
+from ioc_models.numerics.stationarity import metric_of
 from ioc_solvers import Array, Kernel
 
 
@@ -40,9 +40,9 @@ class Trial:
     A trajectory is a vector of the transcription's variables. Costs and constraints come scaled to about one.
     """
 
-    def __init__(self, pieces: Pieces) -> None:
-        self._pieces = pieces
-        self._batch = pieces.batch
+    def __init__(self, terms: BatchTerms) -> None:
+        self._terms = terms
+        self._batch = terms.batch
         self._variables: list[tuple[ca.SX, Array]] = []
         self._data: list[tuple[ca.SX, Array]] = []
         self._costs: list[ca.SX] = []
@@ -51,9 +51,9 @@ class Trial:
 
     @cached_property
     def _parameters(self) -> ca.SX:
-        fixed = self._pieces.state.parameters[:, self._batch.moving :]
+        fixed = self._terms.state.parameters[:, self._batch.moving :]
         return ca.vertcat(
-            self._declare(self._variables, "parameter", self._pieces.moving), self._declare(self._data, "known", fixed)
+            self._declare(self._variables, "parameter", self._terms.moving), self._declare(self._data, "known", fixed)
         )
 
     @cached_property
@@ -74,18 +74,18 @@ class Trial:
 
     def trajectory(self) -> ca.SX:
         """New variables for a trajectory. The first one is the fit's."""
-        index = self._pieces.trajectory()
+        index = self._terms.trajectory()
         self.result = index if self.result is None else self.result
         return self._declare(self._variables, "trajectory", index)
 
     def multipliers(self) -> ca.SX:
         """New variables, one for each constraint, and not negative for the inequalities."""
-        return self._declare(self._variables, "multiplier", self._pieces.multipliers())
+        return self._declare(self._variables, "multiplier", self._terms.multipliers())
 
     def variables(self, size: int = 1, lower: float = -np.inf, upper: float = np.inf, guess: float = 0.0) -> ca.SX:
         """New variables of your own, such as slacks."""
         return self._declare(
-            self._variables, "extra", self._pieces.variables("extra", range(size), guess, lower, upper, 1.0)
+            self._variables, "extra", self._terms.variables("extra", range(size), guess, lower, upper, 1.0)
         )
 
     def cost(self, x: ca.SX) -> ca.SX:
@@ -102,7 +102,7 @@ class Trial:
 
     def stationarity(self, x: ca.SX, multipliers: ca.SX) -> ca.SX:
         """The gradient of the Lagrangian, in the metric of the noise."""
-        metric = metric_of(self._pieces.problem, self._batch)
+        metric = metric_of(self._terms.problem, self._batch)
         whitening = (
             ca.diag(ca.DM(metric**-0.5)) if metric.ndim == 1 else ca.DM(np.linalg.inv(np.linalg.cholesky(metric)))
         )
@@ -126,11 +126,11 @@ class Trial:
 
     def require_optimal(self, x: ca.SX) -> None:
         """Impose the direct problem's KKT conditions on a trajectory."""
-        self._pieces.require_optimal(self._index_of(x))
+        self._terms.require_optimal(self._index_of(x))
 
     def minimize_misfit(self, x: ca.SX) -> None:
         """Add the fit's usual loss: the distance of a trajectory to the recording."""
-        self._pieces.minimize_misfit(self._index_of(x))
+        self._terms.minimize_misfit(self._index_of(x))
 
     def minimize(self, loss: Any) -> None:
         """Add to the loss."""
@@ -149,7 +149,7 @@ class Trial:
         """Hands what was declared to the program, as one pattern."""
         if not self._costs and not self._rows:
             return
-        pieces, count = self._pieces, len(self._batch)
+        terms, count = self._terms, len(self._batch)
         cost, rows = ca.sum1(stack([ca.SX(0), *self._costs])), stack(row for row, _ in self._rows)
         kernel = Kernel(stack(s for s, _ in self._variables), stack(s for s, _ in self._data), cost, rows)
         own = {node.element_hash() for node in ca.symvar(ca.vertcat(kernel.variables, kernel.data))}
@@ -157,11 +157,11 @@ class Trial:
         if foreign:
             raise ModelError(f"The formulation holds {listed(foreign)}. Use trial.sample and trial.unknown instead.")
         lower = np.array([-np.inf if one_sided else 0.0 for _, one_sided in self._rows])
-        targets = pieces.program.rows("formulation" + pieces.suffix, [*pieces.trials, range(len(lower))], lower, 0.0)
+        targets = terms.program.rows("formulation" + terms.suffix, [*terms.trials, range(len(lower))], lower, 0.0)
         variables, data = (
             np.hstack([np.zeros((count, 0), int), *(a for _, a in part)]) for part in (self._variables, self._data)
         )
-        pieces.program.add(kernel, variables, data, targets)
+        terms.program.add(kernel, variables, data, targets)
 
     @staticmethod
     def _declare(among: list[tuple[ca.SX, Array]], name: str, per_trial: Array) -> ca.SX:
@@ -176,11 +176,11 @@ class Trial:
 
     @cached_property
     def _cost_scale(self) -> float:
-        return float(np.median(self._pieces.system.cost_scale))
+        return float(np.median(self._terms.system.cost_scale))
 
     @cached_property
     def _row_scale(self) -> ca.SX:
-        return self._declare(self._data, "row_scale", self._pieces.system.row_scale)
+        return self._declare(self._data, "row_scale", self._terms.system.row_scale)
 
     def _scaled_rows(self, x: ca.SX, which: Array) -> ca.SX:
         return (self._unrolled(x, None)[1] / self._row_scale)[np.flatnonzero(which).tolist(), 0]

@@ -1,17 +1,17 @@
 """Turns a formulation into an NLP, and the NLP's solution back into a point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from ioc_models.formulation.batch_terms import BatchTerms
+from ioc_models.formulation.program import Built, Program
+from ioc_models.formulation.protocol import Formulation
+from ioc_models.formulation.trial import Trial
 from ioc_models.inverse.problem import InverseProblem, Point, State
 from ioc_models.inverse.restrictions import Restrictions
-from ioc_models.inverse.stationarity import Stationarity
-from ioc_models.methods.method import Estimate, Formulation, Job, failure_of
-from ioc_models.methods.optimality import Pieces
-from ioc_models.methods.program import Built, Program
-from ioc_models.methods.trial import Trial
-from ioc_solvers import Array, Solution
+from ioc_models.numerics.stationarity import Stationarity
+from ioc_solvers import Array
 from ioc_solvers.arrays import largest, positive_or
 from ioc_solvers.newton import system_at
 
@@ -60,44 +60,26 @@ class Posed:
         self._parts = []
         for number, (batch, state, system) in enumerate(zip(problem.batches, start.states, systems)):
             suffix = f"_{number}" if len(problem.batches) > 1 else ""
-            pieces = Pieces(self.program, problem, batch, state, system, warm, suffix)
-            trial = Trial(pieces)
+            terms = BatchTerms(self.program, problem, batch, state, system, warm, suffix)
+            trial = Trial(terms)
             formulation.formulate(trial)
             trial.finish()
-            self._parts.append((pieces, trial.result, pieces.moving))
+            self._parts.append((terms, trial.result, terms.moving))
 
     @np.errstate(all="ignore")
     def build(self) -> Built:
         # The gradient in the unknowns sums over all cells, and its rounding error grows with their number.
         cells = self.problem.cells
-        unit = self.problem.signal / cells if any(pieces.has_misfit for pieces, _, _ in self._parts) else 1.0
+        unit = self.problem.signal / cells if any(terms.has_misfit for terms, _, _ in self._parts) else 1.0
         return self.program.build(unit * max(1.0, (cells / 1000) ** 0.5), warm=self._warm)
 
     @np.errstate(all="ignore")
     def read(self, x: Array) -> Point:
         values, states = x[self.program.unknowns], []
-        for pieces, trajectory, moving in self._parts:
-            batch, parameters = pieces.batch, pieces.state.parameters.copy()
+        for terms, trajectory, moving in self._parts:
+            batch, parameters = terms.batch, terms.state.parameters.copy()
             parameters[:, : batch.moving] = x[moving]
-            iterates = pieces.state.iterates if trajectory is None else replace(pieces.state.iterates, x=x[trajectory])
+            iterates = terms.state.iterates if trajectory is None else replace(terms.state.iterates, x=x[trajectory])
             state = State(parameters, iterates, np.zeros(len(batch), bool))
             states.append(Stationarity(self.problem, batch, state).state_at(values))
         return Point(values, states)
-
-    def solve(self, job: Job, name: str) -> tuple[Point, Solution]:
-        solution = self.build().solve(job.solver)
-        job.note_solution(name, solution)
-        return self.read(solution.iterate.x), solution
-
-
-@dataclass(frozen=True)
-class SingleLevel:
-    """The method that solves a user's formulation."""
-
-    formulation: Formulation
-
-    def estimate(self, job: Job) -> Estimate:
-        point, solution = Posed(self.formulation, job.problem, job.start or job.closed_form).solve(
-            job, type(self.formulation).__name__
-        )
-        return Estimate(job.problem, point, stationary=False, nearest=False, failure=failure_of(solution))

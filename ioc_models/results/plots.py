@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ioc_models.analysis.singularity import singularity_map
 from ioc_models.errors import ModelError, listed
 from ioc_models.inverse.problem import Batch
 from ioc_models.results.fit import Fit
 from ioc_models.results.profiles import Profile
+from ioc_models.results.singularity import singularity_map
 from ioc_solvers import Array
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ioc_models.inverse.descent import Quadratic
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+from ioc_models.numerics.descent import Quadratic
 from ioc_solvers import Array, Iterates
 from ioc_solvers.kkt import KktSystem
 from ioc_solvers.newton import system_at
@@ -138,7 +138,7 @@ class Stationarity:
         return np.column_stack([rows[:, 0], self.batch.spread_out(rows[:, 1:], trial, size)])
 
 
-class KktResidual:
+class StationarityResidual:
     """The squared residual over all batches, as an objective of the unknowns.
 
     With `relative`, it is divided by the squared gradient, so that a cost cannot win by going flat.

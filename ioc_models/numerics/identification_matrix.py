@@ -4,7 +4,7 @@ import numpy as np
 
 from ioc_models.errors import ModelError
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.stationarity import KktResidual
+from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -22,7 +22,7 @@ def weight_positions(problem: InverseProblem) -> Array:
 @np.errstate(all="ignore")
 def identification_factor(problem: InverseProblem, point: Point) -> Array:
     """A small matrix with the singular values and right singular vectors of J."""
-    return KktResidual(problem, point).factor(point.values)[0][:, 1 + weight_positions(problem)]
+    return StationarityResidual(problem, point).factor(point.values)[0][:, 1 + weight_positions(problem)]
 
 
 def on_unit_sum(weights: Array) -> Array:

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from ioc_models.inverse.descent import Quadratic, descend
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.restrictions import Restrictions
-from ioc_models.inverse.stationarity import KktResidual
-from ioc_models.inverse.unknown_limits import tightest_limits
+from ioc_models.numerics.descent import Quadratic, descend
+from ioc_models.numerics.stationarity import StationarityResidual
+from ioc_models.numerics.unknown_limits import tightest_limits
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 from ioc_solvers.quadratic import null_space
@@ -74,7 +74,7 @@ def constraint_unknowns(problem: InverseProblem, values: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Nonlinear:
-    residual: KktResidual
+    residual: StationarityResidual
     penalised: Restrictions | None
 
     def quadratic(self, here: Array) -> Quadratic:
@@ -86,7 +86,7 @@ class _Nonlinear:
 
 
 def _effects(
-    problem: InverseProblem, residual: KktResidual, values: Array, triangle: Array, raw: Array
+    problem: InverseProblem, residual: StationarityResidual, values: Array, triangle: Array, raw: Array
 ) -> tuple[Array, Array]:
     """How strongly each unknown acts on the residual, zero if never, and the curvature that it adds to the cost."""
     lengths, unprojected = np.linalg.norm(triangle[:, 1:], axis=0), np.sqrt(np.diag(raw)[1:])
@@ -151,7 +151,7 @@ def _stiffened(design: Array, equalities: Array) -> Array:
 
 
 def _linear_unknowns(
-    problem: InverseProblem, residual: KktResidual, values: Array, which: Array, how: Normalisation
+    problem: InverseProblem, residual: StationarityResidual, values: Array, which: Array, how: Normalisation
 ) -> Array:
     """One solve, or with inequalities one for each guess of which multipliers are zero."""
     held = problem.restrictions.holding(~which, values)
@@ -177,7 +177,7 @@ def closed_form(
     nonlinear = (free & ~unknowns.linear).any()
     # Without multipliers the residual is the whole gradient, and their ratio says nothing.
     can_vanish = nonlinear and unknowns.scale_groups and all(batch.family.row_count for batch in problem.batches)
-    residual = KktResidual(problem, problem.at_recordings(values), relative=bool(can_vanish and not penalised))
+    residual = StationarityResidual(problem, problem.at_recordings(values), relative=bool(can_vanish and not penalised))
     first, linear = values, free & unknowns.linear
     if linear.any():
         values = _linear_unknowns(problem, residual, values, linear, how)

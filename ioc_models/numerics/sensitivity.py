@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ioc_models.inverse.descent import Quadratic
-from ioc_models.inverse.forward import linearised
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.inverse.sampling import Sampler
+from ioc_models.numerics.descent import Quadratic
+from ioc_models.numerics.forward import linearised
 from ioc_solvers import Array, Iterates
 
 
@@ -100,7 +100,7 @@ def _without_own(batch: Batch, trial: Array, jacobian: Array, residuals: Array) 
 def sensitivity(problem: InverseProblem, batch: Batch, state: State) -> Sensitivity:
     motion, pushes = tangent_at(batch, state)
     values, jacobian = response(batch, state, batch.sampler, motion)
-    weights = batch.weights.ravel()
+    weights = batch.inverse_noise.ravel()
     residuals = batch.errors(values).ravel() * weights
     loss = problem.total(residuals)
     if problem.loss:

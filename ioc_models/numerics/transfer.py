@@ -8,7 +8,7 @@ from ioc_models.data.matching import matched_values
 from ioc_models.data.recording import Recording
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.inverse.sampling import Sampler
-from ioc_models.inverse.stationarity import Stationarity
+from ioc_models.numerics.stationarity import Stationarity
 from ioc_solvers import Array, Iterates
 from ioc_solvers.arrays import positive_or
 

@@ -1,0 +1,19 @@
+"""The method that solves a user's own formulation."""
+
+from dataclasses import dataclass
+
+from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.protocol import Formulation
+from ioc_models.methods.method import Estimate, Job, failure_of
+
+
+@dataclass(frozen=True)
+class Custom:
+    formulation: Formulation
+
+    def posed(self, job: Job) -> Posed:
+        return Posed(self.formulation, job.problem, job.start or job.closed_form)
+
+    def estimate(self, job: Job) -> Estimate:
+        point, solution = job.solve(self.posed(job), type(self.formulation).__name__)
+        return Estimate(job.problem, point, stationary=False, nearest=False, failure=failure_of(solution))

@@ -1,0 +1,1 @@
+"""Step 5: the numerical pieces that every method is made of."""
