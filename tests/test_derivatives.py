@@ -45,12 +45,12 @@ def test_assembly_agrees_with_plain_casadi(seed):
             for k, target in enumerate(targets):
                 rows[int(target)] += values[k]
     conditions = ca.vertcat(ca.gradient(cost + ca.dot(multipliers, rows), x), rows)
-    hessian = ca.hessian(0.7 * cost + ca.dot(multipliers, rows), x)[0]
+    hessian = ca.hessian(cost + ca.dot(multipliers, rows), x)[0]
     outputs = [cost, rows, ca.gradient(cost, x), ca.jacobian(rows, x), ca.triu(hessian), ca.jacobian(conditions, p)]
     plain = ca.Function("plain", [x, p, multipliers], outputs)
 
     points = [rng.normal(size=(3, width)) for width in (size, 2, row_count)]
-    ours, mixed = assembly.derivatives(*points, 0.7), assembly.by_parameters(*points, 2)
+    ours, mixed = assembly.derivatives(*points), assembly.by_parameters(*points, 2)
     for k in range(3):
         matrices = [
             sparse.coo_array((values[k], (where.rows, where.columns)), shape=(height, size)).toarray()

@@ -109,7 +109,7 @@ def _first_order_distance(problem: InverseProblem, point: Point, lengths: Array)
     for batch, state in zip(problem.batches, point.states):
         last = linearised(batch, state)
         part = sensitivity(problem, batch, replace(state, last=last))
-        errors = np.hstack([last.system.stationarity(state.iterates.multipliers), last.system.derivatives.rows])
+        errors = last.system.residual(state.iterates.multipliers)
         step = last.step_for(errors[:, None])[:, 0, : batch.family.size]
         shift = batch.sampler.linear(state.iterates.x, state.parameters)[1] @ step.ravel() * batch.inverse_noise.ravel()
         tables.append(np.column_stack([part.residuals + shift, part.jacobian[:, positions] / lengths]))
@@ -138,7 +138,7 @@ def check_conditions(model: Model, data: Data, *, noise: Any = None) -> Conditio
     for batch, state in zip(problem.batches, point.states):
         system = linearised(batch, state).system
         rows = system.derivatives.rows / system.row_scale
-        violation = max(violation, float(np.where(batch.family.inequality, rows, np.abs(rows)).max(initial=0)))
+        violation = max(violation, float(batch.family.violation(rows).max(initial=0)))
     weights = {problem.unknowns.names[k]: float(point.values[k]) for k in weight_positions(problem)}
     negative = tuple(name for name, weight in weights.items() if weight < -1e-9)
     return Conditions(_ranks(problem, point), singularity, Feasibility(weights, negative, violation))

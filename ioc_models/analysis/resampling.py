@@ -107,16 +107,16 @@ class Bootstrap:
 
     def term_band(self, level: float = 0.95, derivative: int = 0, points: int = 50) -> pd.DataFrame:
         """Columns variable, x, lower and upper, for the terms of a free-form cost or their derivatives."""
-        parts = []
-        for form, (name, term) in zip(self._fit._verified.problem.unknowns.free_forms, self._fit.terms.items()):
+        parts, forms = [], self._fit._verified.problem.unknowns.free_forms
+        for form, (name, term) in zip(forms, self._fit.terms.items()):
             x = np.linspace(*term.box, points)
-            own, curves = term(x, derivative), self._values[:, form.positions] @ form.basis(x, derivative).T
+            own, curves = term(x, derivative), self._values[:, form.positions] @ forms.basis(form, x, derivative).T
             # A term's constant means nothing, so each curve is given the fit's mean.
             curves += 0 if derivative else own.mean() - curves.mean(axis=1, keepdims=True)
             parts.append(
                 pd.DataFrame({"variable": name, "x": x, **dict(zip(("lower", "upper"), self._ends(curves, level)))})
             )
-        return pd.concat(parts, ignore_index=True) if parts else self._fit.terms.table()
+        return pd.concat(parts, ignore_index=True)
 
 
 def bootstrap(

@@ -14,7 +14,7 @@ from ioc_models.data.files import Data
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
-from ioc_models.inverse.unknowns import Experiment
+from ioc_models.inverse.experiment import Experiment
 from ioc_models.results.fit import Fit
 from ioc_models.results.groups import Groups, groups_by, independent_groups
 from ioc_models.results.prediction import Predictor, Solved, written
@@ -96,13 +96,12 @@ def _fold(
     problem = fit._verified.problem
     models = [model_of(experiment.direct.declaration) for experiment in problem.experiments]
     kept = [k for k, flags in enumerate(held) if not flags.all()]
-    columns = {name: (n, s) for b in problem.batches for name, n, s in zip(b.recording.columns, b.noise, b.spread)}
     trials = sum(int(flags.sum()) for flags in held)
     try:
         trained = fitting.fit(
             [(models[k], _rows(problem.experiments[k], ~held[k])) for k in kept],
             method=method_of(fit),  # type: ignore[arg-type]
-            noise={name: noise for name, (noise, _) in columns.items()},
+            noise=problem.noise,
             loss=problem.loss,
         )
     except FitError as error:
@@ -120,7 +119,7 @@ def _fold(
         parts = [predictor.solve(values, thorough=cost == _FITTED) for predictor in predictors.values()]
         names = [trained._columns_for(solved.experiment, unobserved=False)[1] for solved in parts]
         frames = [written(solved.experiment, each, solved.columns(each)) for solved, each in zip(parts, names)]
-        errors = _errors(parts, {name: spread for name, (_, spread) in columns.items()}, frames, score)
+        errors = _errors(parts, problem.spreads, frames, score)
         rows[cost] = {
             **errors,
             "trials": trials,
@@ -239,6 +238,5 @@ def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -
                 replace(symbol, per=column) if symbol in weights else symbol for symbol in declaration.symbols
             )
             pairs.append((model_of(replace(declaration, symbols=symbols)), experiment.frame))
-        noise = {name: value for batch in problem.batches for name, value in zip(batch.recording.columns, batch.noise)}
-        fits[title] = fitting.fit(pairs, method=method_of(fit), noise=noise, loss=problem.loss, check=False)  # type: ignore[arg-type]
+        fits[title] = fitting.fit(pairs, method=method_of(fit), noise=problem.noise, loss=problem.loss, check=False)  # type: ignore[arg-type]
     return _ranked(fits, by, {**options, "within": per})

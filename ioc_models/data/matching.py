@@ -26,9 +26,12 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
     cells: dict[tuple[str, float], ca.SX] = {}
     outputs = {name: expression for name, expression in declaration.outputs.items() if name in recorded}
 
+    # A static variable has one cell, so it can stand for that cell itself.
+    variables = {s.name: s.sx for s in declaration.of_kind("variable") if declaration.transcription is None}
+
     def cell(name: str, phase: float) -> ca.SX:
         if (name, phase) not in cells:
-            cells[name, phase] = ca.SX.sym(name)
+            cells[name, phase] = variables[name] if name in variables else ca.SX.sym(name)
         return cells[name, phase]
 
     def of_symbol(symbol: Symbol, phase: float) -> ca.SX:
@@ -49,8 +52,10 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
             for name, output in outputs.items():
                 if ca.is_equal(expression, output, 8):
                     return cell(name, phase)
-        values = stack(of_symbol(symbol, phase) for symbol in symbols)
-        return values if expression.is_symbolic() else ca.substitute(expression, vector(symbols), values)
+        values = [of_symbol(symbol, phase) for symbol in symbols]
+        if all(value is symbol.sx for value, symbol in zip(values, symbols)):
+            return expression
+        return values[0] if expression.is_symbolic() else ca.substitute(expression, vector(symbols), stack(values))
 
     def values_of(kind: str) -> list[ca.SX]:
         return [from_data(s.definition, 0.0) for s in declaration.of_kind(kind) if s.definition is not None]

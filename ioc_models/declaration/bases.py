@@ -1,17 +1,16 @@
 """The function spaces of a free-form additive cost."""
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Protocol, runtime_checkable
 
 import casadi as ca
-import numpy as np
 
 from ioc_models import limits
 from ioc_models.errors import ModelError
+from ioc_solvers.tape import SX_ARITHMETIC
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,16 @@ class Polynomial:
         limits.whole_number("degree", self.degree, 2, limits.BASIS_SIZE)
 
     def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
-        degrees = np.arange(1, self.degree + 1)
-        powers = accumulate([(x - mean) * (1 / spread)] * self.degree, operator.mul)
+        times, divide = SX_ARITHMETIC["mul"], SX_ARITHMETIC["div"]
+        factor = divide(ca.SX(1), spread)
+        powers = accumulate([times(SX_ARITHMETIC["sub"](x, mean), factor)] * self.degree, times)
         # The binomial theorem, less the constant term.
-        binomials = ca.DM([[math.comb(j, i) for j in degrees] for i in degrees])
-        shifts = (-mean) ** ca.DM(np.maximum(degrees - degrees[:, None], 0))
-        to_original = binomials * shifts / spread ** ca.DM(np.tile(degrees, (self.degree, 1)))
-        return Expansion({"x" if k == 1 else f"x^{k}": power for k, power in zip(degrees, powers)}, to_original)
+        shifts = list(accumulate([SX_ARITHMETIC["neg"](mean)] * self.degree, times, initial=ca.SX(1)))
+        to_original = ca.SX.zeros(self.degree, self.degree)
+        for j, scale in enumerate(accumulate([factor] * self.degree, times), 1):
+            for i in range(1, j + 1):
+                to_original[i - 1, j - 1] = times(times(ca.SX(math.comb(j, i)), shifts[j - i]), scale)
+        return Expansion({"x" if k == 1 else f"x^{k}": power for k, power in enumerate(powers, 1)}, to_original)
 
 
 @dataclass(frozen=True)

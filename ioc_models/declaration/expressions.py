@@ -7,12 +7,13 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from ioc_models.declaration.record import stack
 from ioc_models.errors import ModelError
 
 
 def as_column(expression: Any, where: str) -> ca.SX:
     if isinstance(expression, list | tuple):
-        return ca.vertcat(ca.SX(0, 1), *(as_column(part, where) for part in expression))
+        return stack(as_column(part, where) for part in expression)
     if not isinstance(expression, ca.SX):
         try:
             expression = ca.SX(expression)
@@ -24,7 +25,7 @@ def as_column(expression: Any, where: str) -> ca.SX:
 
 
 def refuse_nan(expression: ca.SX, symbols: list[ca.SX], where: str) -> None:
-    function = ca.Function("check", [ca.vcat(symbols) if symbols else ca.SX(0, 1)], [expression])
+    function = ca.Function("check", [stack(symbols)], [expression])
     if function.call([ca.DM(0.7)])[0].is_regular():
         return
     steps = range(function.n_instructions())

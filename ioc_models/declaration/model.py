@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 import casadi as ca
 
 from ioc_models import limits
-from ioc_models.declaration.bases import Basis
+from ioc_models.declaration.bases import Basis, Expansion, Functions
 from ioc_models.declaration.expressions import as_column, per_name, refuse_nan, sides
 from ioc_models.declaration.record import (
     DECIDED,
@@ -18,6 +18,7 @@ from ioc_models.declaration.record import (
     Declaration,
     Kind,
     Symbol,
+    leaves,
     stack,
 )
 from ioc_models.declaration.text import from_text, to_text
@@ -114,24 +115,31 @@ class Model:
         bases = list(basis) if isinstance(basis, Sequence) else [basis] * len(entries)
         if len(bases) != len(entries) or not all(isinstance(each, Basis) for each in bases):
             raise ModelError(f"m.additive needs one basis, such as ioc.Polynomial(4), or a list of {len(entries)}.")
-        total = ca.SX(0)
+        first: dict[int, tuple[Expansion, list[ca.SX], list[ca.SX]]] = {}
+        terms = []
         for entry, each in zip(entries, bases):
             symbol = self._symbols.get(entry.element_hash())
             if symbol is None or symbol.kind not in ("variable", *SIGNALS):
                 raise ModelError(f"m.additive takes declared variables, not {entry}. Declare a variable for it.")
-            settings = [
-                self._add(f"{symbol.name}:{part}", "setting") for part in ("mean", "spread", "least", "greatest")
-            ]
-            expansion = each.expand(entry, *settings)
-            functions = self._checked(list(expansion.functions.values()), f"The basis of {symbol.name}")
+            parts = [self._add(f"{symbol.name}:{part}", "setting") for part in ("mean", "spread", "least", "greatest")]
+            settings = stack(parts)
+            if id(each) in first and not isinstance(each, Functions):  # a user's function may name a variable
+                expansion, arguments, expanded = first[id(each)]
+                functions, to_original = ca.substitute(expanded, arguments, [entry, settings])
+            else:
+                expansion = each.expand(entry, *parts)
+                functions = self._checked(list(expansion.functions.values()), f"The basis of {symbol.name}")
+                to_original = ca.SX.eye(functions.numel()) if expansion.to_original is None else expansion.to_original
+                first[id(each)] = expansion, [entry, settings], [functions, to_original]
             names = tuple(f"{symbol.name}:{label}" for label in expansion.functions)
-            total += ca.dot(self.unknown(names), functions)
-            to_original = ca.SX.eye(len(names)) if expansion.to_original is None else expansion.to_original
-            self._additive.append(
+            terms.append(
                 AdditiveTerm(
-                    symbol.name, names, functions, stack(settings), to_original, expansion.linear, expansion.needs_data
+                    symbol.name, names, functions, settings, to_original, expansion.linear, expansion.needs_data
                 )
             )
+        coefficients = self.unknown([name for term in terms for name in term.coefficients])
+        total = ca.dot(coefficients, stack(term.functions for term in terms))
+        self._additive += terms
         return total
 
     def minimize(self, cost: Any) -> None:
@@ -273,13 +281,13 @@ class Model:
             among.append(Constraint(label, expression, inequality))
 
     def _symbols_in(self, expression: ca.SX) -> list[Symbol]:
-        return [self._symbols[node.element_hash()] for node in ca.symvar(expression)]
+        return [self._symbols[node.element_hash()] for node in leaves(expression)]
 
     def _checked(self, expression: Any, where: str) -> ca.SX:
         """Every expression enters the model through here."""
         self._declaration = None
         column = as_column(expression, where)
-        nodes = ca.symvar(column)
+        nodes = leaves(column)
         foreign = [node.name() for node in nodes if node.element_hash() not in self._symbols]
         if foreign:
             raise ModelError(

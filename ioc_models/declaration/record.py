@@ -95,7 +95,14 @@ class Declaration:
 
     def of_kind(self, *kinds: str) -> list[Symbol]:
         """Ordered by kind, then as declared."""
-        return [symbol for kind in kinds for symbol in self.symbols if symbol.kind == kind]
+        return [symbol for kind in kinds for symbol in self._by_kind.get(kind, ())]
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Symbol]]:
+        groups: dict[str, list[Symbol]] = {}
+        for symbol in self.symbols:
+            groups.setdefault(symbol.kind, []).append(symbol)
+        return groups
 
     @cached_property
     def _by_node(self) -> dict[int, Symbol]:
@@ -103,7 +110,7 @@ class Declaration:
 
     def symbols_in(self, expression: ca.SX) -> list[Symbol]:
         """Those of this declaration. A transcription's own helpers are left out."""
-        found = (self._by_node.get(node.element_hash()) for node in ca.symvar(expression))
+        found = (self._by_node.get(node.element_hash()) for node in leaves(expression))
         return [symbol for symbol in found if symbol is not None]
 
     @cached_property
@@ -119,9 +126,16 @@ class Declaration:
         return list(dict.fromkeys([*timing, *self.columns, *(s.name for s in self.of_kind("given")), *groups]))
 
 
+def leaves(expression: ca.SX) -> list[ca.SX]:
+    """The symbols in an expression. Plain symbols are common, and far quicker to take apart than to search."""
+    if expression.is_scalar() and expression.is_symbolic():
+        return [expression]
+    return [] if expression.is_constant() else ca.symvar(expression)
+
+
 def stack(expressions: Iterable[ca.SX | None]) -> ca.SX:
     """A column, also when there is nothing to put in it."""
-    parts = [expression for expression in expressions if expression is not None]
+    parts = [expression for expression in expressions if expression is not None and expression.size1()]
     return parts[0] if len(parts) == 1 else ca.vcat(parts) if parts else ca.SX(0, 1)
 
 

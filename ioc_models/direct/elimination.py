@@ -10,7 +10,9 @@ from ioc_models.declaration.record import Constraint
 from ioc_models.errors import ModelError
 from ioc_solvers import Array
 from ioc_solvers.arrays import largest, positive_or
-from ioc_solvers.compiled import Compiled
+from ioc_solvers.compiled import Compiled, dense
+from ioc_solvers.quadratic import null_space, row_inverse
+from ioc_solvers.tape import SX_ARITHMETIC
 
 _LARGEST = 400  # beyond this, a dense basis costs more than the constraints that it saves
 
@@ -26,12 +28,20 @@ class Reduction:
     eliminated: Array
     offset_and_sides: Compiled
 
+    def applied(
+        self, declared: ca.SX, cost: ca.SX, rows: ca.SX, constraints: Sequence[Constraint]
+    ) -> tuple[ca.SX, ca.SX, list[Constraint]]:
+        """The cost and the rows that are left, in the new variables, and those rows' constraints."""
+        kept = np.flatnonzero(~self.eliminated).tolist()
+        cost, rows = ca.substitute([cost, rows[kept, 0]], [declared], [self.coefficients])
+        return cost, rows, [constraints[k] for k in kept]
+
     def expand(self, x: Array, parameters: Array) -> Array:
         return np.asarray(self.offset_and_sides(parameters)[0] + x @ self.basis.T)
 
     def reduce(self, coefficients: Array, parameters: Array, scale: Array) -> Array:
         """The nearest feasible point, with distances in units of `scale`."""
-        projector = np.linalg.pinv(self.basis / scale[:, None]) / scale
+        projector = null_space(self.basis / scale[:, None], 1e-15)[1] / scale
         return np.asarray((coefficients - self.offset_and_sides(parameters)[0]) @ projector.T)
 
     def contradicted(self, parameters: Array) -> Array:
@@ -69,10 +79,38 @@ def _orthonormal(matrix: Array) -> tuple[Array, Array]:
     for _ in range(2 if basis.size else 0):
         basis = np.linalg.solve(np.linalg.cholesky(basis.T @ basis), basis.T).T
     basis[np.abs(basis) < 1e-15] = 0.0
-    rows = np.linalg.norm(matrix, axis=1)
-    inverse = np.linalg.pinv(matrix / rows[:, None], rcond=1e-11) / rows
+    inverse = row_inverse(matrix)
     inverse[np.abs(inverse) < 1e-14 * np.abs(inverse).max(axis=0)] = 0.0
     return basis, inverse
+
+
+def _steady_directions(
+    jacobian: ca.SX, rows: ca.SX, coefficients: ca.SX, parameters: ca.SX, *, any_length: bool
+) -> tuple[Array, Array, Array]:
+    """Each row's gradient over its largest entry, where that entry is, and if the row is linear and keeps direction."""
+    size, constant = coefficients.numel(), jacobian.is_constant()
+    if constant:
+        flat = np.array([ca.DM(jacobian).nonzeros()] * 2)
+    else:
+        # Two arbitrary sets of parameters show whether a gradient only changes in length, as with a trial's duration.
+        probes = 0.5 + np.random.default_rng(0).random((2, parameters.numel()))
+        flat = Compiled([coefficients, parameters], [jacobian])(np.zeros((2, size)), probes)[0]
+    matrices = flat.reshape(2, size, -1).transpose(0, 2, 1)
+    pivots = np.abs(matrices[0]).argmax(axis=1)
+    with np.errstate(all="ignore"):
+        directions = matrices / matrices[:, np.arange(len(pivots)), pivots][:, :, None]
+        steady = (np.abs(directions[0] - directions[1]) <= 1e-13 * np.abs(directions[0])).all(axis=1)
+    if not constant:
+        steady &= ~np.array(ca.which_depends(rows, coefficients, 2, True))
+        if parameters.numel() and not any_length:
+            # A given factor on a row may be zero in some trial, which a duration never is.
+            steady &= ~np.array(ca.which_depends(ca.sum2(jacobian), parameters, 1, True))
+    return directions[0], pivots, steady
+
+
+def _times(matrix: Array, column: ca.SX) -> ca.SX:
+    """SX drops products with zero by itself."""
+    return ca.mtimes(ca.SX(matrix), column)
 
 
 def eliminate(
@@ -86,36 +124,25 @@ def eliminate(
 ) -> Reduction | None:
     """Eliminates the equalities that hold no unknown and whose gradient keeps its direction from trial to trial."""
     size = coefficients.numel()
-    equalities = np.array([not constraint.inequality for constraint in constraints], bool)
-    if size > _LARGEST or not equalities.any():
+    eliminated = np.array([not constraint.inequality for constraint in constraints], bool)
+    if size > _LARGEST or not eliminated.any():
         return None
-    jacobian = ca.densify(ca.jacobian(rows, coefficients))
-    nonlinear = np.array(ca.which_depends(rows, coefficients, 2, True))
-    uncertain = np.array(ca.which_depends(rows, parameters[:unknowns, 0], 1, True)) if unknowns else False
-    # Two arbitrary sets of parameters show whether a gradient only changes in length, as with a trial's duration.
-    probes = 0.5 + np.random.default_rng(0).random((2, parameters.numel()))
-    flat = Compiled([coefficients, parameters], [jacobian])(np.zeros((2, size)), probes)[0]
-    matrices = flat.reshape(2, size, -1).transpose(0, 2, 1)
-    pivots = np.abs(matrices[0]).argmax(axis=1)
-    with np.errstate(all="ignore"):
-        directions = matrices / matrices[:, np.arange(len(pivots)), pivots][:, :, None]
-        parallel = (np.abs(directions[0] - directions[1]) <= 1e-13 * np.abs(directions[0])).all(axis=1)
-    steady = not ca.depends_on(jacobian, parameters) if parameters.numel() else True
-    if not (steady or orthonormal):
-        # A given factor on a row may be zero in some trial, which a duration never is.
-        parallel &= ~np.array(ca.which_depends(ca.sum2(jacobian), parameters, 1, True))
-    eliminated = equalities & ~nonlinear & parallel & ~np.asarray(uncertain)
+    jacobian = dense(ca.jacobian(rows, coefficients))
+    directions, pivots, steady = _steady_directions(jacobian, rows, coefficients, parameters, any_length=orthonormal)
+    eliminated &= steady
+    if unknowns:
+        eliminated &= ~np.array(ca.which_depends(rows, parameters[:unknowns, 0], 1, True))
     if not eliminated.any():
         return None
     chosen = np.flatnonzero(eliminated)
-    matrix = directions[0][chosen]
+    matrix = directions[chosen]
     basis, inverse = (_orthonormal if orthonormal else _solved_for_pivots)(matrix)
     if not basis.shape[1]:
         remedy = "Raise the degree of the path" if orthonormal else "Remove a constraint, or add a variable"
         raise ModelError(f"The constraints fix everything, so the cost decides nothing. {remedy}.")
-    lengths = ca.vec(jacobian)[(pivots[chosen] * len(pivots) + chosen).tolist()]
-    sides = ca.substitute(-rows[chosen.tolist()] / lengths, coefficients, ca.SX.zeros(size))
-    offset = ca.densify(ca.mtimes(ca.sparsify(ca.DM(inverse)), sides))
-    variables = ca.SX.sym("free", basis.shape[1])
-    expanded = offset + ca.mtimes(ca.sparsify(ca.DM(basis)), variables)
+    lengths = jacobian.nz[(pivots[chosen] * len(pivots) + chosen).tolist()]
+    sides = SX_ARITHMETIC["div"](SX_ARITHMETIC["neg"](rows[chosen.tolist(), 0]), lengths.reshape((len(chosen), 1)))
+    sides = ca.substitute(sides, coefficients, ca.SX.zeros(size))
+    offset, variables = _times(inverse, sides), ca.SX.sym("free", basis.shape[1])
+    expanded = SX_ARITHMETIC["add"](offset, _times(basis, variables))
     return Reduction(variables, expanded, basis, matrix, eliminated, Compiled([parameters], [offset, sides]))

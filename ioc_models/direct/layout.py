@@ -37,6 +37,9 @@ class Layout(Protocol):
     def locate(self, phases: Array) -> tuple[Array, Array]:
         """The variables and the constants that `sampler` needs for each of these phases."""
 
+    def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:
+        """Which coefficients are these owners' values at the located phases, or None if they have to be computed."""
+
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
         """A kernel whose rows are these functions of time, for the number of constants that `locate` gave."""
 

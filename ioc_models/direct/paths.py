@@ -97,9 +97,8 @@ class PathLayout:
         self._window = ca.SX.sym("coefficient", self.basis.width, len(paths))
         self._local = stack([ca.vec(self._window), self._constants])
         if reduction:
-            kept = np.flatnonzero(~reduction.eliminated).tolist()
-            cost, rows = ca.substitute([cost, rows[kept, 0]], [everything], [reduction.coefficients])
-            once, everything = [once[k] for k in kept], reduction.variables
+            cost, rows, once = reduction.applied(everything, cost, rows, once)
+            everything = reduction.variables
             self._window, self._local = ca.reshape(reduction.coefficients, table.shape), reduction.variables
         self._reduced = reduction is not None
 
@@ -152,6 +151,9 @@ class PathLayout:
             return np.broadcast_to(np.arange(self._local.numel()), (len(phases), self._local.numel())), constants
         window = (np.arange(len(self._paths))[:, None] * self.basis.size + np.arange(self.basis.width)).ravel()
         return np.hstack([first[:, None] + window, np.tile(self._constant_index, (len(phases), 1))]), constants
+
+    def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:
+        return None
 
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
         values, data = self._at_any_phase(expressions)

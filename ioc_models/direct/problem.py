@@ -73,6 +73,11 @@ class DirectProblem:
         built: Built = self._built[key]
         return built
 
+    def owner_positions(self, columns: tuple[str, ...]) -> Array | None:
+        """None if some column is not an owner."""
+        places = {owner.name: k for k, owner in enumerate(self.owners) if owner.name not in self.declaration.outputs}
+        return np.array([places[name] for name in columns], int) if places.keys() >= set(columns) else None
+
     def sampler(self, columns: tuple[str, ...], constants: int) -> Kernel:
         expressions = self.declaration.columns
         return self.once(

@@ -127,6 +127,9 @@ class ShootingLayout:
         nodes, beyond = self._split(phases, self._earliness(phases))
         return self._index(nodes), np.column_stack([self.nodes[nodes], *([beyond] if beyond.any() else [])])
 
+    def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:
+        return variables[:, owners] if constants.shape[1] == 1 else None
+
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
         lowered = self._lowered
         data = [lowered.parameters, lowered.phase]

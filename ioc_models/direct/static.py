@@ -25,9 +25,8 @@ class StaticLayout:
             unknowns = len(lowered.declaration.of_kind("unknown"))
             reduction = eliminate(self._declared, rows, constraints, lowered.parameters, unknowns, orthonormal=False)
         if reduction:
-            kept = np.flatnonzero(~reduction.eliminated).tolist()
-            cost, rows = ca.substitute([cost, rows[kept, 0]], [self._declared], [reduction.coefficients])
-            constraints, self._variables = [constraints[k] for k in kept], reduction.variables
+            cost, rows, constraints = reduction.applied(self._declared, cost, rows, constraints)
+            self._variables = reduction.variables
         pattern = single(Kernel(self._variables, lowered.parameters, cost, rows), np.arange(self._variables.numel()), 0)
         self.finite = Finite(
             [pattern], constraints, lowered.constants, np.arange(len(lowered.constants)), not reduction, reduction
@@ -39,6 +38,9 @@ class StaticLayout:
     def locate(self, phases: Array) -> tuple[Array, Array]:
         size = self._variables.numel()
         return np.broadcast_to(np.arange(size), (len(phases), size)), np.zeros((len(phases), 0))
+
+    def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:
+        return owners[None].repeat(len(variables), axis=0)
 
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
         if self.finite.reduction:

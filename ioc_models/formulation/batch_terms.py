@@ -7,7 +7,8 @@ from functools import cached_property, partial
 import casadi as ca
 import numpy as np
 
-from ioc_models.formulation.program import Labels, Program
+from ioc_models.declaration.record import stack
+from ioc_models.formulation.program import Labels, Program, scaled_variable
 from ioc_models.inverse.problem import Batch, InverseProblem, State
 from ioc_models.numerics.forward import linearised
 from ioc_solvers import Array, Kernel
@@ -25,13 +26,12 @@ def _numbered(names: list[str]) -> list[str]:
 
 
 def _with_moving_parameters(kernel: Kernel, moving: int, extra: ca.SX, data: ca.SX, cost: ca.SX, rows: ca.SX) -> Kernel:
-    variables = ca.vertcat(kernel.variables, extra, kernel.data[:moving, 0])
-    return Kernel(variables, ca.vertcat(kernel.data[moving:, 0], data), cost, rows)
+    variables = stack([kernel.variables, extra, kernel.data[:moving, 0]])
+    return Kernel(variables, stack([kernel.data[moving:, 0], data]), cost, rows)
 
 
 def _conditions_kernel(kernel: Kernel, moving: int) -> Kernel:
-    rows = ca.vertcat(kernel.stationarity, kernel.rows)
-    return _with_moving_parameters(kernel, moving, kernel.multipliers, ca.SX(0, 1), ca.SX(0), rows)
+    return _with_moving_parameters(kernel, moving, kernel.multipliers, ca.SX(0, 1), ca.SX(0), kernel.conditions)
 
 
 @dataclass
@@ -67,10 +67,13 @@ class BatchTerms:
     def moving(self) -> Array:
         """Where each trial's unknowns and estimated values are among the program's variables."""
         batch = self.batch
+        shared = batch.index.repeat(len(batch) // len(batch.index), axis=0)
+        if not batch.estimated:
+            return shared
         own = self.state.parameters[:, batch.index.shape[1] : batch.moving]
         scale = np.maximum(own.std(axis=0), 0.1 * np.abs(own).max(axis=0)) + ~own.any(axis=0)
         estimated = self.variables("estimated", range(batch.estimated), own, -np.inf, np.inf, scale)
-        return np.hstack([np.broadcast_to(batch.index, (len(batch), batch.index.shape[1])), estimated])
+        return np.hstack([shared, estimated])
 
     def variables(self, name: str, labels: "list[str] | range", *numbers: Array | float) -> Array:
         return self.program.variables(name + self.suffix, [*self.trials, labels], *numbers)
@@ -130,10 +133,7 @@ class BatchTerms:
         )
         pair, factor = ca.SX.sym("pair", 2), ca.SX.sym("factor")
         self.program.add(
-            Kernel(pair[0], ca.SX(0, 1), ca.SX(0), pair[0]),
-            slacks.reshape(-1, 1),
-            np.zeros((slacks.size, 0)),
-            feasibility[:, which].reshape(-1, 1),
+            scaled_variable(), slacks.reshape(-1, 1), np.ones((slacks.size, 1)), feasibility[:, which].reshape(-1, 1)
         )
         if not self.warm:
             rows = self.program.rows("complementarity" + self.suffix, [*self.trials, labels], -np.inf, 0.0, scale=1.0)
@@ -148,24 +148,21 @@ class BatchTerms:
         batch, sampler, loss = self.batch, self.batch.sampler, self.problem.loss
         self.has_misfit = True
 
+        moving = batch.moving if sampler.depends_on(batch.moving) else 0
+
         def build() -> Kernel:
             count = len(batch.noise)
-            targets, weights = ca.SX.sym("target", count), ca.SX.sym("weight", count)
-            errors = ca.vertsplit(sampler.kernel.rows - targets)
-            residuals = weights * ca.vcat(
-                [ca.atan2(ca.sin(e), ca.cos(e)) if a else e for e, a in zip(errors, batch.angles)]
-            )
-            cost = ca.sum1(ca.vcat([loss(r) for r in ca.vertsplit(residuals)])) if loss else ca.sumsqr(residuals)
-            return _with_moving_parameters(
-                sampler.kernel, batch.moving, ca.SX(0, 1), ca.vertcat(targets, weights), cost, ca.SX(0, 1)
-            )
+            data = ca.SX.sym("target_and_weight", 2 * count)
+            errors = sampler.kernel.rows - data[:count]
+            if batch.angles.any():
+                errors = stack(
+                    ca.atan2(ca.sin(e), ca.cos(e)) if a else e for e, a in zip(ca.vertsplit(errors), batch.angles)
+                )
+            residuals = data[count:] * errors
+            cost = ca.sum1(stack(loss(r) for r in ca.vertsplit(residuals))) if loss else ca.sumsqr(residuals)
+            return _with_moving_parameters(sampler.kernel, moving, ca.SX(0, 1), data, cost, ca.SX(0, 1))
 
-        kernel = batch.direct.once(("misfit", id(sampler.kernel), batch.moving, str(loss and loss.value)), build)
-        variables = np.hstack([x.take(sampler.variables), self.moving[sampler.trial]])
-        data = [
-            self.state.parameters[sampler.trial, batch.moving :],
-            sampler.constants,
-            batch.targets,
-            batch.inverse_noise,
-        ]
+        kernel = batch.direct.once(("misfit", id(sampler.kernel), moving, str(loss and loss.value)), build)
+        variables = np.hstack([x.take(sampler.variables), self.moving[sampler.trial, :moving]])
+        data = [self.state.parameters[sampler.trial, moving:], sampler.constants, batch.targets, batch.inverse_noise]
         self.program.add(kernel, variables, np.hstack(data))

@@ -80,6 +80,13 @@ class Posed:
             batch, parameters = terms.batch, terms.state.parameters.copy()
             parameters[:, : batch.moving] = x[moving]
             iterates = terms.state.iterates if trajectory is None else replace(terms.state.iterates, x=x[trajectory])
+            if (
+                self._warm
+                and np.allclose(parameters, terms.state.parameters, 1e-15, 0)
+                and np.allclose(iterates.x, terms.state.iterates.x, 1e-15, 0)
+            ):
+                states.append(terms.state)  # the solver accepted the start, whose factorisation is still good
+                continue
             state = State(parameters, iterates, np.zeros(len(batch), bool))
             states.append(Stationarity(self.problem, batch, state).state_at(values))
         return Point(values, states)

@@ -1,7 +1,9 @@
 """A single-level NLP under construction: the unknowns, their restrictions, and whatever a formulation adds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import casadi as ca
 import numpy as np
@@ -17,6 +19,13 @@ RELAXATIONS = (1e-3, 1e-5, 1e-7, 1e-9)
 Labels = Sequence[Sequence[str | int]]
 
 
+@cache
+def scaled_variable() -> Kernel:
+    """One row: a variable times a datum."""
+    x, factor = ca.SX.sym("x"), ca.SX.sym("factor")
+    return Kernel(x, factor, ca.SX(0), factor * x)
+
+
 class _Stack:
     """Consecutive named blocks, each with a few numbers per entry."""
 
@@ -27,9 +36,12 @@ class _Stack:
 
     def add(self, name: str, labels: Labels, *numbers: Array | float) -> Array:
         shape = tuple(len(axis) for axis in labels)
-        index = self.size + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        index = np.arange(self.size, self.size + math.prod(shape)).reshape(shape)
         self.blocks.append(Block(name, labels))
-        self._parts.append(np.array([np.broadcast_to(values, shape).ravel() for values in numbers]))
+        part = np.empty((len(numbers), *shape))
+        for k, values in enumerate(numbers):
+            part[k] = values
+        self._parts.append(part.reshape(len(numbers), -1))
         self.size += index.size
         return index
 
@@ -111,13 +123,7 @@ class Program:
         """Rows in the unknowns. Each nonzero is one repeat of a product."""
         rows = self.rows(name, [range(len(matrix))], lower, upper)
         which, unknown = np.nonzero(matrix)
-        x, factor = ca.SX.sym("x"), ca.SX.sym("factor")
-        self.add(
-            Kernel(x, factor, ca.SX(0), factor * x),
-            unknown[:, None],
-            matrix[which, unknown][:, None],
-            rows[which][:, None],
-        )
+        self.add(scaled_variable(), unknown[:, None], matrix[which, unknown][:, None], rows[which][:, None])
 
     def fix_free_scales(self, problem: InverseProblem, values: Array, scale: Array) -> None:
         """A common factor that nothing decides would drift, or collapse to zero."""
@@ -140,7 +146,11 @@ class Program:
         blocks = {"variable_blocks": self._variables.blocks, "row_blocks": self._rows.blocks}
         nlp = Nlp(assembly, lower, upper, row_lower, row_upper, scale, row_scale, cost_scale, None, **blocks)
         start = self._primal_dual(nlp, x, at.rows[0], at.gradient[0], at.jacobian, multipliers) if warm else Iterate(x)
-        return Built(nlp, start, np.concatenate([np.zeros(0, int), *(rows.ravel() for rows in self.relaxed)]))
+        return Built(
+            nlp,
+            replace(start, derivatives=at),
+            np.concatenate([np.zeros(0, int), *(rows.ravel() for rows in self.relaxed)]),
+        )
 
     def _primal_dual(self, nlp: Nlp, x: Array, rows: Array, gradient: Array, jacobian: Array, known: Array) -> Iterate:
         """Completes the trials' multipliers with those of the restrictions and bounds that are active."""

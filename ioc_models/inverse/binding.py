@@ -15,10 +15,12 @@ from ioc_models.data.recording import recording_of
 from ioc_models.declaration.record import Declaration
 from ioc_models.direct.problem import DirectProblem
 from ioc_models.errors import DataError, ModelError, listed
+from ioc_models.inverse.experiment import Experiment
+from ioc_models.inverse.free_forms import column_settings
 from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.problem import Batch, InverseProblem
 from ioc_models.inverse.reconstruction import reconstruct
-from ioc_models.inverse.unknowns import Experiment, Unknowns, column_settings
+from ioc_models.inverse.unknowns import Unknowns
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 

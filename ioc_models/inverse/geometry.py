@@ -1,6 +1,6 @@
 """The linear constraints C x = b of static experiments, as the Uniqueness Theorem sees them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,26 +12,22 @@ from ioc_models.direct.lowering import PARAMETERS
 from ioc_models.direct.problem import DirectProblem
 from ioc_models.inverse.problem import Batch
 from ioc_solvers import Array
-from ioc_solvers.arrays import positive_or
+from ioc_solvers.arrays import connected
 from ioc_solvers.compiled import Compiled
+from ioc_solvers.quadratic import row_inverse
 
 _MOST_MATRICES = 500
 
 
-def connected(links: Array) -> list[Array]:
-    """The sets of indices that a symmetric boolean matrix ties together."""
-    labels = np.arange(len(links))
-    while True:
-        lowest = np.minimum(labels, np.where(links, labels, len(links)).min(axis=1, initial=len(links)))
-        if (lowest == labels).all():
-            return [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        labels = lowest
+Constraints = Callable[[Array], list[Array]]
 
 
-def _matrix_and_side(direct: DirectProblem) -> Compiled | None:
-    declaration = direct.declaration
+def _matrix_and_side(direct: DirectProblem) -> Constraints | None:
+    declaration, reduction = direct.declaration, direct.reduction
     if not direct.static or direct.roles.in_equalities.any():
         return None
+    if reduction and direct.family.inequality.all():
+        return lambda parameters: [reduction.matrix.reshape(1, -1), reduction.offset_and_sides(parameters)[1]]
     x = vector(declaration.of_kind("variable"))
     rows = stack(constraint.expression for constraint in declaration.constraints if not constraint.inequality)
     matrix = ca.densify(ca.jacobian(rows, x))
@@ -40,8 +36,8 @@ def _matrix_and_side(direct: DirectProblem) -> Compiled | None:
     return Compiled([vector(declaration.of_kind(*PARAMETERS))], [matrix.T, ca.densify(-ca.substitute(rows, x, 0 * x))])
 
 
-def linear_constraints(direct: DirectProblem) -> Compiled | None:
-    """parameters -> C by rows, and b. None unless the problem is static and its equalities are linear and known."""
+def linear_constraints(direct: DirectProblem) -> Constraints | None:
+    """parameters -> C by rows, once or for each trial, and b. None unless static, with known linear equalities."""
     return direct.once("geometry", lambda: _matrix_and_side(direct))
 
 
@@ -88,16 +84,17 @@ def geometry_of(batches: Sequence[Batch], spreads: Mapping[str, float]) -> Geome
             return None
         flat, sides = evaluate(batch.parameters)
         places = np.array([names.index(owner.name) for owner in batch.direct.owners])
-        keys, first, which = np.unique(
-            flat @ np.cos(np.arange(flat.shape[1]) + 1.0), return_index=True, return_inverse=True
-        )
-        for k in range(0, len(keys), 1 + len(keys) * len(batches) // _MOST_MATRICES):
-            matrix = flat[first[k]].reshape(-1, len(places)) * scale[places]
-            groups.setdefault((id(batch.direct), keys[k]), (matrix, places, []))[2].append(sides[which == k])
+        keys = flat @ np.cos(np.arange(flat.shape[1]) + 1.0)
+        first = np.unique(keys, return_index=True)[1] if len(keys) > 1 else [0]
+        for k in first[:: 1 + len(first) * len(batches) // _MOST_MATRICES]:
+            matrix, own = (
+                flat[k].reshape(-1, len(places)) * scale[places],
+                sides[keys == keys[k]] if len(keys) > 1 else sides,
+            )
+            groups.setdefault((id(batch.direct), keys[k]), (matrix, places, []))[2].append(own)
     tasks = []
     for matrix, places, parts in groups.values():
-        norms = positive_or(np.linalg.norm(matrix, axis=1))
-        inverse = np.linalg.pinv(matrix / norms[:, None], rcond=1e-11) / norms
+        inverse = row_inverse(matrix)
         embedding = np.eye(len(names))[places]
         held = embedding.T @ inverse @ matrix @ embedding
         tasks.append(Task(embedding.T @ embedding - held, held, np.vstack(parts) @ (inverse.T @ embedding)))

@@ -1,18 +1,19 @@
 """The inverse problem: trials in batches, the unknowns that tie them, and a point in that space."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ioc_models.data.recording import Recording
 from ioc_models.direct.problem import DirectProblem
+from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.restrictions import Restrictions
 from ioc_models.inverse.sampling import Sampler
-from ioc_models.inverse.unknowns import Experiment, Unknowns
+from ioc_models.inverse.unknowns import Unknowns
 from ioc_solvers import Array, Family, Iterates
 from ioc_solvers.newton import Linearised
 
@@ -62,6 +63,10 @@ class Batch:
         return np.where(np.isnan(self.recording.values), 0.0, 1 / self.noise)
 
     @cached_property
+    def cell_trial(self) -> Array:
+        return self.recording.trial.repeat(len(self.noise))
+
+    @cached_property
     def targets(self) -> Array:
         return np.where(np.isnan(self.recording.values), 0.0, self.recording.values)
 
@@ -77,7 +82,7 @@ class Batch:
     def errors(self, predicted: Array) -> Array:
         """Predicted less recorded, in the data's units. It has no meaning in an empty cell."""
         errors = predicted - self.targets
-        if self.angles.any():
+        if self.direct.declaration.angles:
             errors[:, self.angles] -= 2 * np.pi * np.round(errors[:, self.angles] / (2 * np.pi))
         return np.asarray(errors)
 
@@ -87,18 +92,23 @@ class Batch:
     def with_values(self, values: Array, parameters: Array | None = None) -> Array:
         """The parameters with these unknowns. They are never written to, so they may be the same array."""
         base = self.parameters if parameters is None else parameters
-        if (base[:, : self.index.shape[1]] == values[self.index]).all():
+        own = values[self.index]
+        if (base[0, : own.shape[1]] == own[0]).all() and (base[:, : own.shape[1]] == own).all():
             return base
         filled = base.copy()
-        filled[:, : self.index.shape[1]] = values[self.index]
+        filled[:, : own.shape[1]] = own
         return filled
 
     def at_recording(self, values: Array) -> "State":
         return State(self.with_values(values), self.family.start(self.observed), np.zeros(len(self), bool))
 
+    @cached_property
+    def _in_order(self) -> bool:
+        return len(self.index) == 1 and self.index[0].tolist() == list(range(self.index.size))
+
     def spread_out(self, columns: Array, trial: Array, size: int) -> Array:
         """From columns for the model's unknowns to columns for the fit's. `trial` gives each row's trial."""
-        if len(self.index) == 1 and self.index.size == size and (self.index[0] == np.arange(size)).all():
+        if self._in_order and self.index.size == size:
             return columns
         result = np.zeros((len(columns), size))
         np.put_along_axis(result, self.index[trial] if len(self.index) > 1 else self.index, columns, axis=1)
@@ -117,12 +127,20 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A batch's direct problems at some parameters. `last` is their factorisation, if one is at hand."""
+    """A batch's direct problems at some parameters. `last` is their factorisation, if one is at hand.
+
+    `known` holds what was worked out at exactly this state, each with the batch that it was for. No copy inherits it.
+    """
 
     parameters: Array
     iterates: Iterates
     solved: Array
     last: Linearised | None = None
+    known: dict[str, tuple[Batch, Any]] = field(default_factory=dict, init=False, repr=False)
+
+    def recall(self, name: str, batch: Batch, default: Any = None) -> Any:
+        owner, value = self.known.get(name, (None, None))
+        return value if owner is batch else default
 
     def take(self, trials: Array) -> "State":
         return State(self.parameters[trials], self.iterates[trials], self.solved[trials])
@@ -162,6 +180,14 @@ class InverseProblem:
     @property
     def has_inequalities(self) -> bool:
         return any(batch.family.has_inequalities for batch in self.batches)
+
+    @property
+    def noise(self) -> dict[str, float]:
+        return {name: value for b in self.batches for name, value in zip(b.recording.columns, b.noise.tolist())}
+
+    @property
+    def spreads(self) -> dict[str, float]:
+        return {name: value for b in self.batches for name, value in zip(b.recording.columns, b.spread.tolist())}
 
     @cached_property
     def cells(self) -> int:

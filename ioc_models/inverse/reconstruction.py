@@ -85,7 +85,7 @@ class _Tracking:
             in_rows = assembly.by_parameters(x, parameters, np.zeros((count, height)), batch.moving)[:, :, size:]
             in_cells = batch.sampler.by_parameters(x, parameters, batch.moving)
             dense = weights @ np.vstack([in_cells, in_rows.transpose(0, 2, 1).reshape(-1, batch.moving)])
-            trial = np.append(np.repeat(batch.sampler.trial, len(batch.noise)), np.repeat(np.arange(count), height))
+            trial = np.append(batch.cell_trial, np.repeat(np.arange(count), height))
             rows, columns = np.nonzero(dense[:, shared:])
             places = (rows, trial[rows] * batch.estimated + columns)
             own = sparse.csr_array((dense[rows, shared + columns], places), shape=(len(dense), count * batch.estimated))

@@ -1,12 +1,13 @@
 """What binds the unknowns of a fit: bounds, linear rows, and the user's relations and penalties."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from ioc_solvers import Array, Assembly
-from ioc_solvers.quadratic import least_squares
+from ioc_solvers.quadratic import free_directions, least_squares
 
 _NO_PARAMETERS = np.zeros((1, 0))
 
@@ -52,8 +53,7 @@ class Restrictions:
     def penalty_model(self, values: Array) -> tuple[Array, Array]:
         """Half the penalty's gradient and half its Hessian."""
         hessian = np.zeros((len(values), len(values)))
-        if self.declared is None:
-            return np.zeros(len(values)), hessian
+        assert self.declared is not None
         at = self.declared.derivatives(values[None], _NO_PARAMETERS, np.zeros((1, self.declared.row_count)))
         rows, columns = self.declared.hessian.rows, self.declared.hessian.columns
         hessian[rows, columns] = hessian[columns, rows] = at.hessian[0] / 2
@@ -89,8 +89,10 @@ class Restrictions:
 
     def violation(self, values: Array) -> float:
         """The worst violation of a row, relative to the size of its terms."""
+        if not len(self.matrix) + self.declared_inequality.size:
+            return 0.0
         matrix, lower, upper = self.rows_at(values)
-        size = np.abs(matrix) @ np.abs(values) + 1e-9 * np.abs(matrix).sum(axis=1) + 1e-300
+        size = np.abs(matrix) @ (np.abs(values) + 1e-9) + 1e-300
         return float((np.maximum(lower, -upper) / size).max(initial=0))
 
     def nearest(self, values: Array, scale: Array) -> Array | None:
@@ -111,3 +113,28 @@ class Restrictions:
         kept = lower == upper
         kept[: len(self.kinds)] &= gauges | (self.kinds != "gauge")
         return np.vstack([matrix[kept], np.eye(len(values))[self.lower == self.upper]])
+
+    def leaves_scale(self, positions: Array) -> bool:
+        """Whether no bound or normalisation fixes the common factor of these unknowns."""
+        return not (self._fixed[positions].any() or self._normalisations[:, positions].any())
+
+    @cached_property
+    def _normalisations(self) -> Array:
+        return np.asarray(self.matrix[self.kinds == "normalisation"])
+
+    @cached_property
+    def _fixed(self) -> Array:
+        return np.asarray(self.lower == self.upper)
+
+    @cached_property
+    def _linear_equalities(self) -> Array:
+        return np.asarray(self.matrix[self.row_lower == self.row_upper])
+
+    def free_directions(self, scale: Array) -> Array:
+        """An orthonormal basis of the scaled steps that keep the linear equalities and the fixed unknowns."""
+        if not self._fixed.any():
+            return free_directions(self._linear_equalities / scale)
+        moving = free_directions((self._linear_equalities / scale)[:, ~self._fixed])
+        basis = np.zeros((len(scale), moving.shape[1]))
+        basis[~self._fixed] = moving
+        return basis

@@ -8,45 +8,75 @@ from scipy import sparse
 
 from ioc_models.data.recording import Recording
 from ioc_models.direct.problem import DirectProblem
-from ioc_solvers import Array
+from ioc_solvers import Array, Kernel
 
 
 class Sampler:
-    """Rows of its matrices run over the samples and, within each, over the columns."""
+    """Rows of its matrices run over the samples and, within each, over the columns.
+
+    Where every cell is one of the transcription's coefficients, it is picked, and nothing symbolic is built.
+    """
 
     def __init__(self, direct: DirectProblem, recording: Recording, columns: tuple[str, ...]) -> None:
         variables, self.constants = direct.layout.locate(recording.phase)
-        self.kernel = direct.sampler(columns, self.constants.shape[1])
-        self.trial = recording.trial
+        self._direct, self._columns, self.trial = direct, columns, recording.trial
         self.variables = variables + direct.family.size * self.trial[:, None]
         self._shape = (len(self.trial) * len(columns), len(recording) * direct.family.size)
-        self._one_each = direct.static
+        owners = direct.owner_positions(columns)
+        self._picks = None if owners is None else direct.layout.picks(owners, variables, self.constants)
+        if self._picks is not None:
+            self._flat_picks = self._picks + len(direct.owner_of) * self.trial[:, None]
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self._direct.sampler(self._columns, self.constants.shape[1])
 
     def _inputs(self, x: Array, parameters: Array) -> tuple[Array, Array]:
-        if self._one_each:
+        if self._direct.static:
             return x, parameters
         return x.take(self.variables), np.concatenate([parameters.take(self.trial, axis=0), self.constants], axis=1)
 
     def values(self, x: Array, parameters: Array) -> Array:
+        if self._picks is not None:
+            return np.asarray(self._direct.coefficients(x, parameters).take(self._flat_picks))
         return self.kernel.values(*self._inputs(x, parameters))[1]
 
     @cached_property
     def _structure(self) -> tuple[Array, Array, Array]:
         rows, columns = self.kernel.jacobian_entries
         order = np.argsort(rows, kind="stable")
-        lengths = np.tile(np.bincount(rows, minlength=self.kernel.rows.numel()), len(self.trial))
+        lengths = np.tile(np.bincount(rows, minlength=len(self._columns)), len(self.trial))
         indices = self.variables[:, columns[order]].ravel()
         return order, indices.astype(np.int32), np.append(0, np.cumsum(lengths)).astype(np.int32)
 
+    @cached_property
+    def _jacobian_of_picks(self) -> Any:
+        reduction, cells = self._direct.reduction, self._shape[0]
+        if reduction is None:
+            slopes, indices = np.ones(cells), self._flat_picks
+        else:
+            slopes, indices = reduction.basis[self._picks], self.variables.repeat(len(self._columns), axis=0)
+        pointers = np.arange(cells + 1) * (reduction.basis.shape[1] if reduction else 1)
+        return sparse.csr_array((slopes.ravel(), indices.ravel(), pointers), shape=self._shape)
+
     def linear(self, x: Array, parameters: Array) -> tuple[Array, Any]:
         """The values, and their sparse Jacobian by all trials' variables."""
+        if self._picks is not None:
+            return self.values(x, parameters), self._jacobian_of_picks
         _, values, _, nonzeros = self.kernel.first(*self._inputs(x, parameters))
         order, indices, pointers = self._structure
         return values, sparse.csr_array((nonzeros.take(order, axis=1).ravel(), indices, pointers), shape=self._shape)
 
+    def depends_on(self, count: int) -> bool:
+        """Whether the first parameters stand in the columns themselves. No unknown is in an eliminated constraint."""
+        if self._picks is not None and (self._direct.reduction is None or count <= len(self._direct.unknowns)):
+            return False
+        return bool(self.kernel.by_data(count, stationarity=False).rows.size)
+
     def by_parameters(self, x: Array, parameters: Array, count: int) -> Array:
         """The derivative by the first parameters, with the variables held."""
-        function = self.kernel.by_data(count, stationarity=False)
-        result = np.zeros((len(self.trial), self.kernel.rows.numel(), count))
-        result[:, function.rows, function.columns] = function.evaluate(*self._inputs(x, parameters))[0]
+        result = np.zeros((len(self.trial), len(self._columns), count))
+        if self.depends_on(count):
+            function = self.kernel.by_data(count, stationarity=False)
+            result[:, function.rows, function.columns] = function.evaluate(*self._inputs(x, parameters))[0]
         return result.reshape(-1, count)

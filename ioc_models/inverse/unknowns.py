@@ -2,81 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import casadi as ca
 import numpy as np
-import pandas as pd
 
 from ioc_models import limits
-from ioc_models.data.columns import find_columns
-from ioc_models.data.recording import Recording, labels_of
-from ioc_models.declaration.record import AdditiveTerm, Symbol, vector
+from ioc_models.declaration.record import Symbol, vector
+from ioc_models.declaration.text import tape_to_json
 from ioc_models.direct.problem import DirectProblem
-from ioc_models.errors import DataError, ModelError, listed
+from ioc_models.errors import ModelError, listed
+from ioc_models.inverse.experiment import Experiment
+from ioc_models.inverse.free_forms import FreeForms
 from ioc_models.inverse.restrictions import Restrictions
 from ioc_solvers import Array, Assembly, Kernel, Pattern
-from ioc_solvers.compiled import Compiled
-
-
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    direct: DirectProblem
-    frame: pd.DataFrame
-    recording: Recording
-
-    def groups(self, column: str) -> tuple[Array, list[object]]:
-        """Each trial's code in a label column, and the labels."""
-        found = find_columns(self.frame.columns, [column])
-        if not found:
-            raise DataError(
-                f"The data have no column {column!r} to group by. They have {listed(list(self.frame), 12)}."
-            )
-        codes, labels = labels_of(self.frame, found[column])
-        codes, recording = codes[self.recording.rows], self.recording
-        first = codes[recording.starts[:-1]]
-        mixed = np.unique(recording.trial[codes != first[recording.trial]])
-        if mixed.size:
-            raise DataError(
-                f"The column {column!r} changes within {recording.named(mixed)}. Give each trial one label."
-            )
-        return first, labels.tolist()
-
-    @cached_property
-    def unknown_names(self) -> list[tuple[list[str], Array | None]]:
-        """For each of the model's unknowns, its names and, if there are several, the one that each trial uses."""
-        groups = {column: self.groups(column) for column in {s.per for s in self.direct.unknowns if s.per}}
-        return [
-            ([f"{s.name}[{label}]" for label in groups[s.per][1]], groups[s.per][0]) if s.per else ([s.name], None)
-            for s in self.direct.unknowns
-        ]
-
-    def index(self, position: Mapping[str, int]) -> Array:
-        """Where each trial finds its unknowns: one row per trial, or a single row if they all share them."""
-        missing = [name for names, _ in self.unknown_names for name in names if name not in position]
-        if missing:
-            raise DataError(
-                f"There is no value for the unknown {listed(missing)}. Known are {listed(list(position), 12)}."
-            )
-        grouped = any(codes is not None for _, codes in self.unknown_names)
-        index = np.zeros((len(self.recording) if grouped else 1, len(self.unknown_names)), int)
-        for k, (names, codes) in enumerate(self.unknown_names):
-            index[:, k] = np.array([position[name] for name in names])[0 if codes is None else codes]
-        return index
-
-
-@dataclass(frozen=True)
-class FreeForm:
-    """An additive term, bound to the range of its data."""
-
-    term: AdditiveTerm
-    positions: Array
-    settings: Array  # mean, spread, least, greatest
-    functions: Compiled
-
-    def basis(self, x: Array, order: int) -> Array:
-        """The standardised functions, or their first or second derivatives: one column each."""
-        return self.functions(np.reshape(x, (-1, 1)), np.broadcast_to(self.settings, (np.size(x), 4)))[order]
+from ioc_solvers.arrays import connected
 
 
 @dataclass(frozen=True)
@@ -86,30 +26,6 @@ class ScaleGroup:
     positions: Array
     simplex: bool  # they add up to 1
     conic: bool  # nothing else in the fit depends on that factor
-
-
-def _free_form(direct: DirectProblem, term: AdditiveTerm, positions: Array, settings: Array) -> tuple[FreeForm, Array]:
-    def build() -> tuple[Compiled, Compiled]:
-        x = direct.declaration.columns[term.column]
-        slopes = ca.densify(ca.jacobian(term.functions, x))
-        derivatives = [term.functions, slopes, ca.densify(ca.jacobian(slopes, x))]
-        return Compiled([x, term.settings], derivatives), Compiled([term.settings], [ca.densify(term.to_original)])
-
-    functions, conversion = direct.once(("additive", term.column), build)
-    return FreeForm(term, positions, settings, functions), conversion(settings[None])[0].reshape(len(positions), -1).T
-
-
-def column_settings(experiments: Sequence[Experiment], column: str) -> Array:
-    recordings = [e.recording for e in experiments if column in e.recording.columns]
-    values = np.concatenate([np.zeros(0), *(r.values[:, r.columns.index(column)] for r in recordings)])
-    values = values[~np.isnan(values)]
-    if not values.size:
-        raise DataError(f"A free-form cost of {column!r} needs that column in the data, to know its range. Add it.")
-    spread, least, greatest = values.std(), values.min(), values.max()
-    if spread <= 1e-12 * abs(greatest):
-        spread = abs(greatest) or 1.0
-        least, greatest = least - 1e-3 * spread, greatest + 1e-3 * spread
-    return np.array([values.mean(), spread, least, greatest])
 
 
 class Unknowns:
@@ -150,11 +66,12 @@ class Unknowns:
         self.in_outputs = role("in_outputs")
         self.limits = role("in_inequalities") & ~self.in_equalities & ~self.in_cost
         self.indices = [experiment.index(self.position) for experiment in experiments]
-        self.to_original = np.eye(len(self.names))
-        self.free_forms = self._bind_free_forms(experiments)
+        self.free_forms = FreeForms(experiments, self.position, settings)
+        self.to_original = self.free_forms.to_original
         self.restrictions = self._restrictions(experiments, lower, upper)
         self.guessed = np.array([not np.isnan(symbol.guess) for symbol in self.symbols], bool)
         self.guess = self._guess()
+        self._least_sizes = np.where(self.guess == 0, 1.0, np.abs(self.guess))
         self.scale_groups = self._scale_groups(experiments)
 
     def __len__(self) -> int:
@@ -162,64 +79,52 @@ class Unknowns:
 
     def sizes(self, values: Array) -> Array:
         """The magnitude of each unknown, or of its guess where that is greater. A free-form term counts as a whole."""
-        sizes = np.maximum(np.abs(values), np.where(self.guess == 0, 1.0, np.abs(self.guess)))
+        sizes = np.maximum(np.abs(values), self._least_sizes)
         for form in self.free_forms:
             sizes[form.positions] = sizes[form.positions].max()
         return np.asarray(sizes)
 
-    def _bind_free_forms(self, experiments: Sequence[Experiment]) -> list[FreeForm]:
-        forms: dict[str, FreeForm] = {}
-        for experiment in experiments:
-            for term in experiment.direct.declaration.additive:
-                if term.column not in forms:
-                    positions = np.array([self.position[name] for name in term.coefficients])
-                    forms[term.column], block = _free_form(
-                        experiment.direct, term, positions, self.settings[term.column]
-                    )
-                    self.to_original[np.ix_(positions, positions)] = block
-                elif forms[term.column].term.coefficients != term.coefficients:
-                    raise ModelError(f"The free-form cost of {term.column!r} has two different bases. Use one.")
-        return list(forms.values())
-
     def _simplexes(self, experiments: Sequence[Experiment]) -> list[frozenset[int]]:
         """The sets of weights that add up to 1. Where that only picks a scale, sets that share a weight become one."""
-        only_scale: dict[frozenset[int], bool] = {}
+        sets: dict[frozenset[int], bool] = {}
         for experiment, index in zip(experiments, self.indices):
             direct, declared = experiment.direct, experiment.direct.declaration.simplexes
             column = {symbol.name: k for k, symbol in enumerate(direct.unknowns)}
-            free = direct.roles.homogeneous and len(declared) == 1
+            only_scale = direct.roles.homogeneous and len(declared) == 1
             for names in declared:
-                for row in _distinct(index[:, [column[name] for name in names]]):
-                    members = frozenset(row.tolist())
-                    for other in [s for s, also in only_scale.items() if free and also and s & members]:
-                        del only_scale[other]
-                        members |= other
-                    only_scale[members] = free and only_scale.get(members, True)
-        return list(only_scale)
+                for row in _distinct(index[:, [column[name] for name in names]]).tolist():
+                    sets[frozenset(row)] = only_scale and sets.get(frozenset(row), True)
+        scales = [members for members, only_scale in sets.items() if only_scale]
+        return [members for members, _ in _merged(scales)] + [s for s, only_scale in sets.items() if not only_scale]
 
     def _restrictions(self, experiments: Sequence[Experiment], lower: Array, upper: Array) -> Restrictions:
         simplexes = self._simplexes(experiments)
-        patterns: dict[tuple[str, bytes], Pattern] = {}
+        patterns: list[Pattern] = []
+        seen: set[tuple[str, bytes]] = set()
         inequality: list[bool] = []
         for experiment, index in zip(experiments, self.indices):
             direct, declaration = experiment.direct, experiment.direct.declaration
             column = {symbol.name: k for k, symbol in enumerate(direct.unknowns)}
             terms = [(p, ca.SX(0, 1), False) for p in declaration.penalties]
             terms += [(ca.SX(0), c.expression, c.inequality) for c in declaration.restrictions]
-            seen = set(patterns)
+            earlier = set(seen)
             for number, (penalty, row, one_sided) in enumerate(terms):
                 symbols = declaration.symbols_in(ca.vertcat(penalty, row))
                 picks = _distinct(index[:, [column[symbol.name] for symbol in symbols]])
-                key = (f"{number} {penalty} {row}", picks.tobytes())
-                if key not in seen:  # experiments that share a prior count it once
+                key = (
+                    direct.once(("term", number), partial(_identity, symbols, penalty, row, one_sided)),
+                    picks.tobytes(),
+                )
+                if key not in earlier:  # experiments that share a prior count it once
+                    seen.add(key)
                     kernel = direct.once(("outer", number), partial(Kernel, vector(symbols), ca.SX(0, 1), penalty, row))
                     rows = len(inequality) + np.arange(len(picks) * row.numel()).reshape(len(picks), row.numel())
-                    patterns[key] = Pattern(kernel, picks, np.zeros((len(picks), 0)), rows)
+                    patterns.append(Pattern(kernel, picks, np.zeros((len(picks), 0)), rows))
                     inequality += [one_sided] * rows.size
         matrix = np.zeros((len(simplexes), len(self)))
         for row_of_matrix, positions in zip(matrix, simplexes):
             row_of_matrix[list(positions)] = 1.0
-        declared = Assembly(list(patterns.values()), len(self), len(inequality)) if patterns else None
+        declared = Assembly(patterns, len(self), len(inequality)) if patterns else None
         ones, kinds = np.ones(len(matrix)), np.full(len(matrix), "simplex")
         return Restrictions(lower, upper, matrix, ones, ones, kinds, declared, np.array(inequality, bool))
 
@@ -236,30 +141,26 @@ class Unknowns:
             guess[row > 0] = 1 / row.sum()
         for form in self.free_forms:
             # A parabola, as far as the basis can make one.
-            curvatures = form.basis(np.linspace(form.settings[2], form.settings[3], 9), 2) * form.settings[1] ** 2
-            guess[form.positions] = np.linalg.lstsq(
-                np.nan_to_num(curvatures, posinf=0, neginf=0), np.ones(9), rcond=1e-9
-            )[0]
+            curvatures = self.free_forms.curvatures_on_grid[:, form.functions] * form.settings[1] ** 2
+            guess[form.positions] = np.linalg.lstsq(curvatures, np.ones(len(curvatures)), rcond=1e-9)[0]
         return np.clip(np.where(self.guessed, [symbol.guess for symbol in self.symbols], guess), lower, upper)
 
     def _scale_groups(self, experiments: Sequence[Experiment]) -> list[ScaleGroup]:
         # Unknowns that stand in one trial's cost scale together, and trials that share an unknown are tied.
-        sets: list[tuple[set[int], bool]] = []
+        sets, unscaled = [], []
         for experiment, index in zip(experiments, self.indices):
-            for row in _distinct(index[:, experiment.direct.roles.linear]):
-                members, free = set(row.tolist()), experiment.direct.roles.homogeneous and bool(self.linear[row].all())
-                for other in [entry for entry in sets if entry[0] & members]:
-                    sets.remove(other)
-                    members, free = members | other[0], free and other[1]
-                sets.append((members, free))
+            roles = experiment.direct.roles
+            for row in _distinct(index[:, roles.linear]) if roles.linear.any() else ():
+                sets.append(frozenset(row.tolist()))
+                unscaled.append(roles.homogeneous and bool(self.linear[row].all()))
         restrictions, groups = self.restrictions, []
         declared = restrictions.declared.patterns if restrictions.declared else ()
         related = {int(k) for pattern in declared for k in pattern.variables.ravel()}
-        for members, free in sets:
+        for members, parts in _merged(sets):
             positions = np.array(sorted(members), int)
             rows = restrictions.matrix[restrictions.matrix[:, positions].any(axis=1)]
             simplex = len(rows) == 1 and rows.sum() == len(positions)
-            if free and (simplex or not len(rows)):
+            if all(unscaled[k] for k in parts) and (simplex or not len(rows)):
                 bounds = np.append(restrictions.lower[positions], restrictions.upper[positions])
                 conic = bool((np.isinf(bounds) | (bounds == 0)).all()) and not members & related
                 groups.append(ScaleGroup(positions, simplex, conic))
@@ -277,5 +178,22 @@ class Unknowns:
         return np.asarray(np.linalg.solve(self.to_original, chosen)) if self.free_forms else chosen
 
 
+def _identity(symbols: list[Symbol], penalty: ca.SX, row: ca.SX, one_sided: bool) -> str:
+    """The same text for the same term in another model. Printing would round its numbers."""
+    return str((tape_to_json(vector(symbols), ca.vertcat(penalty, row)), row.numel(), one_sided))
+
+
 def _distinct(rows: Array) -> Array:
     return rows if len(rows) == 1 else np.unique(rows, axis=0)
+
+
+def _merged(sets: Sequence[frozenset[int]]) -> list[tuple[frozenset[int], list[int]]]:
+    """The unions of sets that overlap, each with the numbers of its sets."""
+    if len(sets) < 2:
+        return [(members, [0]) for members in sets]
+    holds = np.zeros((len(sets), 1 + max(map(max, sets))), np.float32)
+    for row, members in zip(holds, sets):
+        row[list(members)] = 1
+    unions = [frozenset(group.tolist()) for group in connected(holds.T @ holds > 0)]
+    merged = [(union, np.flatnonzero(holds[:, list(union)].any(axis=1)).tolist()) for union in unions]
+    return [(union, parts) for union, parts in merged if parts]

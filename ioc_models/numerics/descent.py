@@ -125,36 +125,46 @@ class Stepper:
     ) -> None:
         self._values = values
         self.scale, dead = model.column_scales(groups)
-        live = ~dead / self.scale
-        curvatures, directions = np.linalg.eigh(model.gram * np.outer(live, live))
-        self._curvatures, self._directions = np.maximum(curvatures, 0), directions.T
-        slopes = self._directions @ (model.gradient * (live if restrictions.declared is None else 1 / self.scale))
-        self._slopes = np.where((curvatures > _NULL * len(values)) | (restrictions.declared is not None), slopes, 0)
         # A free common factor is fixed by holding the member that matters most, and restored after the step.
-        self._groups = [
-            g for g in groups if g.conic and (g.simplex or not restrictions.equalities(values)[:, g.positions].any())
-        ]
-        self._groups = [g for g in self._groups if (restrictions.lower < restrictions.upper)[g.positions].all()]
-        self._held = np.zeros(len(values), bool)
-        for group in self._groups:
-            self._held[group.positions[np.abs(values * self.scale)[group.positions].argmax()]] = True
+        self._groups = [g for g in groups if g.conic and restrictions.leaves_scale(g.positions)]
         if self._groups:
-            restrictions = restrictions.keeping(
-                ~(restrictions.matrix[:, self._held].any(axis=1) & (restrictions.kinds == "simplex"))
-            )
-        self._restrictions = restrictions
+            held = np.zeros(len(values), bool)
+            for group in self._groups:
+                held[group.positions[np.abs(values * self.scale)[group.positions].argmax()]] = True
+            sums = restrictions.matrix[:, held].any(axis=1) & (restrictions.kinds == "simplex")
+            restrictions = restrictions.keeping(~sums).holding(held, values)
+        self._restrictions, live = restrictions, ~dead / self.scale
+        self._free = restrictions.free_directions(self.scale)
+        reduced = self._free * live[:, None]
+        curvatures, directions = np.linalg.eigh(reduced.T @ model.gram @ reduced)
+        self._curvatures, self._directions = np.maximum(curvatures, 0), self._free @ directions
+        if restrictions.declared is None:
+            self._slopes = (model.gradient * live) @ self._directions * (curvatures > _NULL * len(values))
+        else:
+            self._slopes = (model.gradient / self.scale) @ self._directions
+
+    def _constrained(self, damping: float, lower: Array, upper: Array) -> Array | None:
+        restrictions, roots = self._restrictions, np.sqrt(self._curvatures + damping)
+        design = np.vstack([roots[:, None] * self._directions.T, np.eye(len(self.scale)) - self._free @ self._free.T])
+        target = np.append(-self._slopes / roots, np.zeros(len(self.scale)))
+        room = np.maximum(lower, restrictions.lower), np.minimum(upper, restrictions.upper)
+        moved = restrictions.step(self._values, self.scale, design, target, room)
+        return (
+            moved
+            if moved is None or not restrictions.declared_inequality.size
+            else restrictions.nearest(moved, self.scale)
+        )
 
     def step(self, damping: float, lower: Array, upper: Array) -> tuple[Array, Array] | None:
         """New values, and the factors that bring them back to the simplex."""
-        roots = np.sqrt(self._curvatures + damping)
-        room = np.where(self._held, self._values, lower), np.where(self._held, self._values, upper)
-        moved = self._restrictions.step(
-            self._values, self.scale, roots[:, None] * self._directions, -self._slopes / roots, room
-        )
-        if moved is not None and self._restrictions.declared_inequality.size:
-            moved = self._restrictions.nearest(moved, self.scale)
-        if moved is None:
-            return None
+        restrictions = self._restrictions
+        moved = self._values - self._directions @ (self._slopes / (self._curvatures + damping)) / self.scale
+        clear = ((moved > lower) & (moved < upper) | (moved == self._values)).all()
+        if not clear or restrictions.declared_inequality.size or restrictions.violation(moved) > 1e-12:
+            constrained = self._constrained(damping, lower, upper)
+            if constrained is None:
+                return None
+            moved = constrained
         factors = np.ones(len(moved))
         for group in self._groups:
             if group.simplex:
@@ -184,6 +194,7 @@ def descend(
     damping, secant, last_promise = _LEAST_DAMPING, Secant(len(values)), np.inf
     history: list[tuple[float, float]] = []
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
+    bounds = np.array([restrictions.lower, restrictions.upper])
     for iteration in range(iterations):
         model = objective.quadratic(here)
         loss = model.loss
@@ -198,12 +209,7 @@ def descend(
         stepper = Stepper(model, values, restrictions, groups)
         for rejections in range(14):
             # A bound is often where the model stops making sense, so it is approached before it is tried.
-            reach = np.where(pushes >= 2, 1.0, 0.8)
-            lower, upper = (values + reach * (bound - values) for bound in (restrictions.lower, restrictions.upper))
-            lower, upper = (
-                np.where(reach == 1, restrictions.lower, lower),
-                np.where(reach == 1, restrictions.upper, upper),
-            )
+            lower, upper = np.where(pushes >= 2, bounds, values + 0.8 * (bounds - values))
             proposal = stepper.step(damping, lower, upper)
             if proposal is None:
                 return Descent(values, here, loss, iteration, converged=False)

@@ -23,6 +23,8 @@ def follow(
     batch: Batch, state: State, tolerance: float = TOLERANCE, iterations: int = 60, descend: bool = True
 ) -> State:
     """Newton's method alone. Without `descend`, `solved` only means stationary."""
+    if state.recall("last step", batch, np.inf) <= tolerance:
+        return state
     result = newton(
         batch.family,
         batch.scale,
@@ -32,7 +34,10 @@ def follow(
         iterations=iterations,
         descend=descend,
     )
-    return State(state.parameters, result.iterates, result.solved, result.last)
+    found = State(state.parameters, result.iterates, result.solved, result.last)
+    if descend and found.solved.all():
+        found.known["last step"] = (batch, result.last_step)
+    return found
 
 
 def linearised(batch: Batch, state: State) -> Linearised:
@@ -62,9 +67,11 @@ def by_solver(batch: Batch, state: State, *, scaled: bool = True) -> tuple[State
 def solve_batch(batch: Batch, state: State, *, thorough: bool = True, tolerance: float = TOLERANCE) -> State:
     """Descend to a local minimum in every trial. Unless `thorough`, stop at the first trial that has none."""
     result = follow(batch, state, tolerance)
+    if result.solved.all():
+        return result
     pending = np.flatnonzero(~result.solved)
     joint = batch.family.size + batch.family.row_count <= _JOINT_SIZE
-    groups = [pending] if joint and pending.size else list(pending[:, None])
+    groups = [pending] if joint else list(pending[:, None])
     failures = 0
     while groups and failures < (20 if thorough else 1):
         trials = groups.pop()
@@ -92,7 +99,7 @@ def _refuse_if_infeasible(batch: Batch, state: State, trials: Array) -> None:
     if infeasible:
         system = system_at(batch.family, batch.scale, found.parameters, found.iterates)
         rows = system.derivatives.rows[0] / system.row_scale[0]
-        worst = batch.direct.rows[int(np.where(batch.family.inequality, rows, np.abs(rows)).argmax())]
+        worst = batch.direct.rows[int(batch.family.violation(rows).argmax())]
         declaration = batch.direct.declaration
         held = [s.definition if s.kind == "at" else s.sx for s in declaration.symbols_in(worst.expression)]
         names = listed(

@@ -6,15 +6,14 @@ from typing import Literal
 import numpy as np
 
 from ioc_models.errors import ModelError
+from ioc_models.inverse.free_forms import GRID, recorded_values
 from ioc_models.inverse.geometry import Geometry, geometry_of
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.unknowns import FreeForm
 from ioc_models.numerics.closed_form import closed_form
 from ioc_models.numerics.starts import allowed
 from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array
 
-_GRID = np.linspace(0, 1, 61)
 _LEAST_CURVATURE = 0.05  # of the mean curvature, where convexity has to be imposed
 _MARGIN = 0.1  # of the range, at each end
 _NOISY = 0.4  # the relative residual from which both apply in full
@@ -35,15 +34,21 @@ class ShapeRules:
             )
 
 
-def _observations(problem: InverseProblem, form: FreeForm) -> tuple[Array, float]:
-    """The recorded values of a term's column, and its noise."""
-    column = form.term.column
-    places = [(b, b.recording.columns.index(column)) for b in problem.batches if column in b.recording.columns]
-    values = np.concatenate([batch.recording.values[:, k] for batch, k in places])
-    values = values[~np.isnan(values)]
-    if len(values) > _MOST_AVERAGED:  # a normalisation needs no more, and quantiles ignore the order of the rows
-        values = np.sort(values)[np.linspace(0, len(values) - 1, _MOST_AVERAGED).astype(int)]
-    return values, float(places[0][0].noise[places[0][1]])
+def _mean_curvatures(problem: InverseProblem) -> Array:
+    """Of each function, over the recorded values of its column."""
+    forms, columns = problem.unknowns.free_forms, []
+    for form in forms:
+        values = recorded_values(problem.experiments, form.term.column)
+        if len(values) > _MOST_AVERAGED:  # a normalisation needs no more, and quantiles ignore the order of the rows
+            values = np.sort(values)[np.linspace(0, len(values) - 1, _MOST_AVERAGED).astype(int)]
+        columns.append(values)
+    table = np.zeros((max(map(len, columns)), len(forms)))
+    for k, values in enumerate(columns):
+        table[: len(values), k] = values
+    curvatures = forms.curvatures(table)
+    return np.concatenate(
+        [curvatures[: len(v), form.functions].sum(axis=0) / len(v) for form, v in zip(forms, columns)]
+    )
 
 
 def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
@@ -76,21 +81,18 @@ def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
     return replace(problem, restrictions=restrictions, gauge_directions=directions if len(rows) else None)
 
 
-def _curvature_rows(problem: InverseProblem, units: Array, margin: float) -> Array:
-    """By term and grid point, the row that gives f'' from the values. `margin` widens the range at both ends."""
-    rows = np.zeros((len(units), len(_GRID), len(problem.unknowns)))
+def _as_rows(problem: InverseProblem, curvatures: Array, units: Array) -> Array:
+    """By term and point, the row that gives f'' from the values."""
+    rows = np.zeros((len(units), len(curvatures), len(problem.unknowns)))
     for k, form in enumerate(problem.unknowns.free_forms):
-        least, greatest = form.settings[2:]
-        grid = least + (greatest - least) * (_GRID * (1 + 2 * margin) - margin)
-        rows[k][:, form.positions] = np.nan_to_num(form.basis(grid, 2), posinf=0, neginf=0) * units[k]
+        rows[k][:, form.positions] = curvatures[:, form.functions] * units[k]
     return rows
 
 
 def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[InverseProblem, Point]:
     """The problem with these rules among its restrictions, and its closed-form solution."""
     unknowns, forms = problem.unknowns, problem.unknowns.free_forms
-    observed = [_observations(problem, form) for form in forms]
-    noises = np.array([noise for _, noise in observed])
+    noises = np.array([problem.noise[form.term.column] for form in forms])
     units = noises**2 / np.mean(noises**2)  # curvature counts per squared noise, which no change of units alters
     coefficients = {int(position) for form in forms for position in form.positions}
     free_scale = any(coefficients <= set(group.positions.tolist()) for group in unknowns.scale_groups)
@@ -102,23 +104,21 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
             block for block in geometry.blocks if len(block) > 1 or geometry.tasks[0].held[block[0], block[0]] <= 0.5
         ]
 
-    means = np.zeros((len(forms), len(unknowns)))
-    sums = np.zeros_like(means)
-    for k, (form, (values, _)) in enumerate(zip(forms, observed)):
-        means[k, form.positions] = np.nan_to_num(form.basis(values, 2), posinf=0, neginf=0).mean(axis=0) * units[k]
-        table = unknowns.to_original if rules.normalisation == "sum" else np.eye(len(unknowns))
-        sums[k] = table[form.positions[int(form.term.linear) :]].sum(axis=0)
+    means = _as_rows(problem, _mean_curvatures(problem)[None], units)[:, 0]
     if free_scale:
-        rows = np.array(
-            [means[b].mean(axis=0) if rules.normalisation == "curvature" else sums[b].sum(axis=0) for b in blocks]
-        )
+        if rules.normalisation == "curvature":
+            rows = np.array([means[block].sum(axis=0) / len(block) for block in blocks])
+        else:
+            table = unknowns.to_original if rules.normalisation == "sum" else np.eye(len(unknowns))
+            sums = np.array([table[form.positions[int(form.term.linear) :]].sum(axis=0) for form in forms])
+            rows = np.array([sums[block].sum(axis=0) for block in blocks])
         problem = replace(problem, restrictions=problem.restrictions.with_rows("normalisation", rows, 1.0, 1.0))
     problem = replace(problem, guess=allowed(problem, problem.guess))
     point = closed_form(problem, problem.guess)
     if not rules.convex:
         return problem, point
 
-    grids = _curvature_rows(problem, units, 0.0)
+    grids = _as_rows(problem, forms.curvatures_on_grid, units)
     lowest = (grids @ point.values).min(axis=1)
     least = _LEAST_CURVATURE
     if lowest.min() <= 0:
@@ -127,12 +127,12 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
             return problem, point  # the data prove this cost, and the verification asks only that they are minima
         # Noise puts some predictions just outside the data's range, so the safety margins grow with it.
         caution = min(misfit / _NOISY, 1.0)
-        grids, least = _curvature_rows(problem, units, _MARGIN * caution), least * max(caution, 0.1)
+        grids, least = _as_rows(problem, forms.curvatures_across(_MARGIN * caution), units), least * max(caution, 0.1)
         lowest = (grids @ point.values).min(axis=1)
     usual = abs(means.mean(axis=0) @ point.values)
     floors = np.minimum(least * usual, np.where(lowest > 0, lowest / 2, np.inf))
     ruled = np.concatenate(blocks)
-    rows, floors = grids[ruled].reshape(-1, len(unknowns)), np.repeat(floors[ruled], len(_GRID))
+    rows, floors = grids[ruled].reshape(-1, len(unknowns)), np.repeat(floors[ruled], len(GRID))
     # Where the curvature is the same at neighbouring points, as a parabola's is, one row is enough.
     distinct = rows.any(axis=1) & np.append(True, np.diff(rows, axis=0).any(axis=1))
     problem = replace(

@@ -15,7 +15,7 @@ from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.direct.paths import Legendre, PathLayout
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
-from ioc_models.inverse.unknowns import Experiment
+from ioc_models.inverse.experiment import Experiment
 from ioc_models.numerics.shape_rules import ShapeRules
 from ioc_models.results.prediction import Predictor, refusal, visible_columns, written
 from ioc_models.verification.diagnostics import Diagnostics

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ioc_models.data.columns import find_columns
+from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.unknowns import Experiment
 from ioc_models.numerics.residuals import serial_correlation
 from ioc_solvers import Array
 

@@ -10,9 +10,9 @@ from ioc_models.data.columns import find_columns
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, FitError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
+from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.problem import Batch, Point, State
 from ioc_models.inverse.sampling import Sampler
-from ioc_models.inverse.unknowns import Experiment
 from ioc_models.numerics.forward import follow, solve_batch, solve_cold, strictly
 from ioc_models.numerics.refinement import estimate_own_values
 from ioc_models.numerics.sensitivity import response, tangent_at
@@ -64,10 +64,6 @@ def written(experiment: Experiment, names: Sequence[str], table: Array) -> pd.Da
     return pd.concat([frame, pd.DataFrame(table[:, added], frame.index, [names[k] for k in added])], axis=1)
 
 
-def _by_column(batches: Sequence[Batch], attribute: str) -> dict[str, float]:
-    return {name: float(value) for b in batches for name, value in zip(b.recording.columns, getattr(b, attribute))}
-
-
 def _approached(batch: Batch, source: State, target: State, thorough: bool) -> State:
     """From a neighbour's solution. Where one leap fails, the conditions change in steps."""
     state = follow(batch, target, iterations=25)
@@ -94,10 +90,8 @@ class Predictor:
         problem = self._problem = verified.problem
         self._verified, self.experiment = verified, experiment_of(declaration, frame)
         index = self.experiment.index(problem.unknowns.position)
-        self._spreads = _by_column(problem.batches, "spread")
-        batches = batches_of(
-            0, self.experiment, index, problem.unknowns.settings, self._spreads, _by_column(problem.batches, "noise")
-        )
+        self._spreads = problem.spreads
+        batches = batches_of(0, self.experiment, index, problem.unknowns.settings, self._spreads, problem.noise)
         fitted, state = joined(problem, verified.shown, number or 0)
         self._neighbours = None if number is None else Neighbours(fitted, state)
         scales = {owner.name: scale for b in problem.batches for owner, scale in zip(b.direct.owners, b.owner_scale)}

@@ -1,7 +1,8 @@
 """The fitted functions of a free-form cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ioc_models.data.columns import find_columns, numbers
 from ioc_models.errors import ModelError
-from ioc_models.inverse.unknowns import FreeForm
+from ioc_models.inverse.free_forms import FreeForms
 from ioc_solvers import Array
 
 
@@ -18,21 +19,23 @@ class Term:
     """One variable's cost, up to a constant, in that variable's own units. It holds inside `box`."""
 
     box: tuple[float, float]
-    _form: FreeForm = field(repr=False)
+    _basis: Callable[[Array, int], Array] = field(repr=False)
     _coefficients: Array = field(repr=False)
 
     def __call__(self, x: ArrayLike, derivative: int = 0) -> Array:
         if derivative not in (0, 1, 2):
             raise ModelError(f"derivative must be 0, 1 or 2, not {derivative!r}.")
         points = np.asarray(x, float)
-        return np.asarray(self._form.basis(points, derivative) @ self._coefficients).reshape(points.shape)
+        return np.asarray(self._basis(points, derivative) @ self._coefficients).reshape(points.shape)
 
 
 class Terms(Mapping[str, Term]):
     """The terms by variable."""
 
-    def __init__(self, forms: list[FreeForm], values: Array, boxes: Mapping[str, tuple[float, float]]) -> None:
-        self._terms = {f.term.column: Term(boxes[f.term.column], f, values[f.positions]) for f in forms}
+    def __init__(self, forms: FreeForms, values: Array, boxes: Mapping[str, tuple[float, float]]) -> None:
+        self._terms = {
+            f.term.column: Term(boxes[f.term.column], partial(forms.basis, f), values[f.positions]) for f in forms
+        }
 
     def __getitem__(self, name: str) -> Term:
         return self._terms[name]

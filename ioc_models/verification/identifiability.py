@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models.inverse.geometry import connected
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.descent import Quadratic
 from ioc_models.numerics.forward import follow, linearised
@@ -12,9 +11,9 @@ from ioc_models.numerics.residuals import significant_rise
 from ioc_models.numerics.sensitivity import reference_lengths, sensitivity
 from ioc_models.numerics.stationarity import triangular
 from ioc_solvers import Array
-from ioc_solvers.arrays import positive_or
+from ioc_solvers.arrays import connected
 from ioc_solvers.newton import Linearised
-from ioc_solvers.quadratic import null_space
+from ioc_solvers.quadratic import free_directions, null_space
 
 # A direction that moves the predictions this little, beside the unknowns one at a time, is lost in rounding.
 _NULL = 1e-7
@@ -64,8 +63,7 @@ def _local_model(problem: InverseProblem, point: Point) -> tuple[Quadratic, Arra
 def _decomposed(problem: InverseProblem, point: Point, model: Quadratic, factor: Array) -> Information:
     unknowns = problem.unknowns
     scale, dead = model.column_scales(unknowns.scale_groups)
-    normals = problem.restrictions.equalities(point.values) / scale
-    allowed = null_space(normals / positive_or(np.linalg.norm(normals, axis=1))[:, None])[0]
+    allowed = free_directions(problem.restrictions.equalities(point.values) / scale)
     _, singular, directions = np.linalg.svd(factor * ~dead / scale @ allowed, full_matrices=False)
     directions, null = allowed @ directions.T, singular <= _NULL
 

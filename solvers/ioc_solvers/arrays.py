@@ -31,10 +31,9 @@ class Scatter:
 
 def join(blocks: list[Array], count: int) -> Array:
     """Place blocks side by side, each flattened to `count` rows."""
-    flat = [block.reshape(count, -1) for block in blocks]
-    if len(flat) == 1:
-        return flat[0]
-    return np.concatenate(flat, axis=1) if flat else np.zeros((count, 0))
+    if len(blocks) == 1:
+        return blocks[0].reshape(count, -1)
+    return np.concatenate([block.reshape(count, -1) for block in blocks], axis=1) if blocks else np.zeros((count, 0))
 
 
 def flat_index(blocks: list[Array]) -> Array:
@@ -44,13 +43,25 @@ def flat_index(blocks: list[Array]) -> Array:
 
 def largest(values: Array) -> Array:
     """The largest magnitude in each row; zero where there are no columns."""
+    if values.shape[1] < 2:
+        return np.abs(values[:, 0]) if values.shape[1] else np.zeros(len(values))
     magnitudes = np.abs(values)
     if values.shape[1] < 8:
         # NumPy reduces short rows one at a time, which is far slower than reducing across them.
-        return np.asarray(np.ascontiguousarray(magnitudes.T).max(axis=0, initial=0.0))
+        return np.asarray(np.ascontiguousarray(magnitudes.T).max(axis=0))
     return np.asarray(magnitudes.max(axis=1))
 
 
 def positive_or(values: Array, fallback: Array | float = 1.0) -> Array:
     """Replace the entries that cannot serve as a scale."""
     return np.where((values > 1e-150) & (values < 1e150), values, fallback)
+
+
+def connected(links: Array) -> list[Array]:
+    """The sets of indices that a symmetric boolean matrix ties together."""
+    labels = np.arange(len(links))
+    while True:
+        lowest = np.minimum(labels, np.where(links, labels, len(links)).min(axis=1, initial=len(links)))
+        if (lowest == labels).all():
+            return [np.flatnonzero(labels == label) for label in sorted(set(labels.tolist()))]
+        labels = lowest[lowest]

@@ -23,9 +23,17 @@ class Pattern:
     data: Array
     rows: Array
 
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether it occurs once, on the first variables in their order."""
+        in_order = len(self.variables) == 1 and self.variables[0].tolist() == list(range(self.variables.size))
+        return in_order and not self.data.size
+
     def inputs(self, x: Array, parameters: Array) -> tuple[Array, Array]:
         """The kernel's arguments for every repeat in every problem of a batch."""
         count, repeats = len(x), len(self.variables)
+        if self._is_whole and x.shape[1] == self.variables.size:
+            return x, parameters
         variables = x.take(self.variables.ravel(), axis=1).reshape(count * repeats, self.variables.shape[1])
         if repeats == 1 and not self.data.size:
             return variables, parameters
@@ -111,6 +119,8 @@ class Assembly:
         return self.sum_by_row(jacobian * x.take(self.jacobian.columns, axis=1))
 
     def transposed_times(self, jacobian: Array, multipliers: Array) -> Array:
+        if not self.row_count:
+            return np.zeros((len(jacobian), self.size))
         return self.sum_by_column(jacobian * multipliers.take(self.jacobian.rows, axis=1))
 
     def row_norms(self, jacobian: Array, scale: Array) -> Array:
@@ -118,15 +128,14 @@ class Assembly:
 
     def _sums(self, results: list[list[Array]], count: int) -> tuple[Array, Array]:
         costs = join([result[0] for result in results], count)
-        return costs @ np.ones(costs.shape[1]), self._add_rows(join([result[1] for result in results], count))
+        total = costs[:, 0] if costs.shape[1] == 1 else costs @ np.ones(costs.shape[1])
+        return total, self._add_rows(join([result[1] for result in results], count))
 
     def values(self, x: Array, parameters: Array) -> tuple[Array, Array]:
         """The cost and the constraints."""
         return self._sums([p.kernel.values(*p.inputs(x, parameters)) for p in self.patterns], len(x))
 
-    def derivatives(
-        self, x: Array, parameters: Array, multipliers: Array | None = None, cost_factor: float = 1.0
-    ) -> Derivatives:
+    def derivatives(self, x: Array, parameters: Array, multipliers: Array | None = None) -> Derivatives:
         """First derivatives and, given multipliers, the Hessian of the Lagrangian."""
         count = len(x)
         results = []
@@ -135,8 +144,7 @@ class Assembly:
             if multipliers is None:
                 results.append(pattern.kernel.first(variables, data))
             else:
-                factor = np.full((len(variables), 1), cost_factor)
-                results.append(pattern.kernel.second.evaluate(variables, data, factor, pattern.pick_rows(multipliers)))
+                results.append(pattern.kernel.second.evaluate(variables, data, pattern.pick_rows(multipliers)))
         hessian = np.zeros((count, 0))
         if multipliers is not None:
             total, doubled = self._hessian

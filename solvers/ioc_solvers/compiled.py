@@ -33,11 +33,14 @@ class Compiled:
         results = [np.empty((count, size)) for size in self._sizes]
         if count >= self._vectorised_from and self._vectorised:
             self._vectorised(list(inputs), results)
-        else:
-            arguments = [np.ascontiguousarray(values, dtype=float) for values in inputs]
-            for first in range(0, count, _LONGEST_MAP):
-                rows = slice(first, first + _LONGEST_MAP)
-                self._interpret([values[rows] for values in arguments], [values[rows] for values in results])
+            return results
+        arguments = [np.ascontiguousarray(values, dtype=float) for values in inputs]
+        if 0 < count <= _LONGEST_MAP:
+            self._interpret(arguments, results)
+            return results
+        for first in range(0, count, _LONGEST_MAP):
+            rows = slice(first, first + _LONGEST_MAP)
+            self._interpret([values[rows] for values in arguments], [values[rows] for values in results])
         return results
 
     def _interpret(self, arguments: list[Array], results: list[Array]) -> None:
@@ -63,6 +66,11 @@ class Compiled:
         except UnsupportedOperationError:
             return None
         return Vectorised(tape, self.function.nnz_in()) if Vectorised.supports(tape) else None
+
+
+def dense(matrix: ca.SX) -> ca.SX:
+    """Asking first is twenty times faster than a call that has nothing to do."""
+    return matrix if matrix.is_dense() else ca.densify(matrix)
 
 
 def entries(matrix: ca.SX) -> tuple[Array, Array]:

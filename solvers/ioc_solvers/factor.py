@@ -4,6 +4,7 @@ A narrow band goes to LAPACK, and anything else to SuperLU.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,14 +54,18 @@ class SymmetricStructure:
 
         return solve_batch
 
+    @cached_property
+    def _band_places(self) -> tuple[Array, Array]:
+        height, middle, offset = 3 * self.bandwidth + 1, 2 * self.bandwidth, self._high - self._low
+        return self._low * height + middle + offset, self._high * height + middle - offset
+
     def _factor_band(self, values: Array) -> Callable[[Array], Array]:
         from scipy.linalg import lapack
 
         width = self.bandwidth
-        height, offset = 3 * width + 1, self._high - self._low
+        height = 3 * width + 1
         band = np.zeros((len(values), self.size * height))
-        band[:, self._low * height + 2 * width + offset] = values
-        band[:, self._high * height + 2 * width - offset] = values
+        band[:, self._band_places[0]] = band[:, self._band_places[1]] = values
         factors, pivots, singular = lapack.dgbtrf(band.reshape(-1, height).T, width, width, overwrite_ab=1)
         if singular:
             diagonal = factors[2 * width]
@@ -78,7 +83,7 @@ class SymmetricStructure:
     def has_inertia(self, values: Array, negative: int) -> Array:
         """Which matrices have `negative` negative eigenvalues and the rest positive. Entries may repeat."""
         if self.size == 1:
-            return np.asarray(values @ np.ones(values.shape[1]) > 0)
+            return np.asarray((values[:, 0] if values.shape[1] == 1 else values @ np.ones(values.shape[1])) > 0)
         if self.banded and not negative:
             return self._has_cholesky(values)
         from scipy.sparse.linalg import splu

@@ -77,16 +77,17 @@ class Family:
 
     def leaves_a_bound(self, x: Array, step: Array) -> Array:
         """Which instances have a step that more than doubles some variable's distance from its bound."""
-        if not self.bounded:
-            return np.zeros(len(x), bool)
         return np.asarray(((step > 1.5 * (x - self.lower)) | (-step > 1.5 * (self.upper - x))).any(axis=1))
+
+    def violation(self, rows: Array) -> Array:
+        return np.where(self.inequality, np.maximum(rows, 0), np.abs(rows))
 
     @cached_property
     def is_linear(self) -> bool:
         return not any(pattern.kernel.second.rows.size for pattern in self.assembly.patterns)
 
     def start(self, x: Array) -> Iterates:
-        return Iterates(x, np.zeros((len(x), self.row_count)), np.tile(~self.inequality, (len(x), 1)))
+        return Iterates(x, np.zeros((len(x), self.row_count)), (~self.inequality)[None].repeat(len(x), axis=0))
 
     @cached_property
     def hessian_diagonal(self) -> Array:

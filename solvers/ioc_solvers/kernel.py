@@ -6,7 +6,7 @@ from functools import cached_property
 import casadi as ca
 
 from ioc_solvers.arrays import Array
-from ioc_solvers.compiled import Compiled, entries
+from ioc_solvers.compiled import Compiled, dense, entries
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Kernel:
     def __init__(self, variables: ca.SX, data: ca.SX, cost: ca.SX, rows: ca.SX) -> None:
         self.variables = variables
         self.data = data
-        self.cost = ca.densify(cost)
-        self.rows = ca.densify(rows)
+        self.cost = dense(cost)
+        self.rows = dense(rows)
         self._by_data: dict[tuple[int, bool], SparseFunction] = {}
 
     @cached_property
@@ -34,9 +34,14 @@ class Kernel:
         return Compiled([self.variables, self.data], [self.cost, self.rows])
 
     @cached_property
+    def _gradient(self) -> ca.SX:
+        size = self.variables.numel()
+        return ca.SX.zeros(size) if self.cost.is_constant() else dense(ca.gradient(self.cost, self.variables))
+
+    @cached_property
     def _first_order(self) -> list[ca.SX]:
-        gradient = ca.densify(ca.gradient(self.cost, self.variables))
-        return [self.cost, self.rows, gradient, ca.jacobian(self.rows, self.variables)]
+        jacobian = ca.jacobian(self.rows, self.variables) if self.rows.numel() else ca.SX(0, self.variables.numel())
+        return [self.cost, self.rows, self._gradient, jacobian]
 
     @cached_property
     def jacobian_entries(self) -> tuple[Array, Array]:
@@ -52,34 +57,33 @@ class Kernel:
         return ca.SX.sym("multiplier", self.rows.numel())
 
     @cached_property
-    def _cost_factor(self) -> ca.SX:
-        return ca.SX.sym("cost_factor")
-
-    @cached_property
-    def _weighted_gradient(self) -> ca.SX:
-        lagrangian = self._cost_factor * self.cost + ca.dot(self.multipliers, self.rows)
-        return ca.gradient(lagrangian, self.variables)
-
-    @cached_property
     def stationarity(self) -> ca.SX:
         """The gradient of cost + multipliers · rows. Every optimality condition is made of this."""
-        return ca.densify(ca.substitute(self._weighted_gradient, self._cost_factor, ca.SX(1)))
+        if not self.rows.numel():
+            return self._gradient
+        return dense(ca.gradient(self.cost + ca.dot(self.multipliers, self.rows), self.variables))
+
+    @cached_property
+    def conditions(self) -> ca.SX:
+        """Stationarity, stacked on the rows."""
+        return ca.vertcat(self.stationarity, self.rows) if self.rows.numel() else self.stationarity
 
     @cached_property
     def second(self) -> SparseFunction:
-        """(variables, data, cost factor, multipliers) -> as `first`, then the Lagrangian's upper Hessian."""
-        hessian = ca.triu(ca.jacobian(self._weighted_gradient, self.variables, {"symmetric": True}))
-        inputs = [self.variables, self.data, self._cost_factor, self.multipliers]
+        """(variables, data, multipliers) -> as `first`, then the Lagrangian's upper Hessian."""
+        hessian = ca.jacobian(self.stationarity, self.variables, {"symmetric": True})
+        hessian = hessian if hessian.is_triu() else ca.triu(hessian)
+        inputs = [self.variables, self.data, self.multipliers]
         return SparseFunction(Compiled(inputs, [*self._first_order, hessian], often=True), *entries(hessian))
 
     def by_data(self, count: int, *, stationarity: bool) -> SparseFunction:
-        """The derivative by the first `count` data of the rows, or of stationarity stacked on the rows.
+        """The derivative by the first `count` data of the rows or, with `stationarity`, of the conditions.
 
         It takes (variables, data), and with `stationarity` also the multipliers.
         """
         if (count, stationarity) not in self._by_data:
             inputs = [self.variables, self.data, *([self.multipliers] if stationarity else [])]
-            outputs = ca.vertcat(self.stationarity, self.rows) if stationarity else self.rows
+            outputs = self.conditions if stationarity else self.rows
             matrix = ca.jacobian(outputs, self.data[:count, 0])
             self._by_data[count, stationarity] = SparseFunction(
                 Compiled(inputs, [matrix], often=True), *entries(matrix)

@@ -24,7 +24,6 @@ class KktSystem:
         self.scale = scale
         self.derivatives = derivatives
         hessian = derivatives.hessian * (scale[assembly.hessian.rows] * scale[assembly.hessian.columns])
-        jacobian = derivatives.jacobian * scale[assembly.jacobian.columns]
         magnitude = largest(derivatives.gradient * scale)
         if family.bounded:
             # The curvature of x log x is infinite on its bound, and would make all the rest look flat.
@@ -33,18 +32,22 @@ class KktSystem:
             cap = 1e4 * positive_or(np.maximum(magnitude, largest(hessian * ~edge)), np.inf)
             hessian = np.where(edge, np.minimum(hessian, cap[:, None]), hessian)
         magnitude = np.maximum(magnitude, largest(hessian))
-        norms = assembly.row_norms(derivatives.jacobian, scale)
-        self.finite = np.isfinite(magnitude + derivatives.cost + largest(norms + derivatives.rows))
         self.cost_scale = positive_or(magnitude)
-        self.row_scale = positive_or(norms)
-        self.hessian = hessian / self.cost_scale[:, None]
-        self.jacobian = jacobian / self.row_scale.take(assembly.jacobian.rows, axis=1)
+        cost_scale, total = self.cost_scale[:, None], magnitude + derivatives.cost
+        self.hessian, self.equation_factor = hessian / cost_scale, scale / cost_scale
+        self.jacobian, self.row_scale = derivatives.jacobian, derivatives.rows
+        if family.row_count:
+            jacobian = derivatives.jacobian * scale[assembly.jacobian.columns]
+            norms = np.sqrt(assembly.sum_by_row(jacobian * jacobian))
+            total += largest(norms + derivatives.rows)
+            self.row_scale = positive_or(norms)
+            self.jacobian = jacobian / self.row_scale.take(assembly.jacobian.rows, axis=1)
+            self.equation_factor = np.concatenate([self.equation_factor, 1 / self.row_scale], axis=1)
+        self.finite = np.isfinite(total)
         if not self.finite.all():
             self.hessian[~self.finite] = 0.0
             self.hessian[np.ix_(~self.finite, family.hessian_diagonal)] = 1.0
             self.jacobian[~self.finite] = 0.0
-        cost_scale = self.cost_scale[:, None]
-        self.equation_factor = np.concatenate([scale / cost_scale, 1 / self.row_scale], axis=1)
         self.solution_scale = self.equation_factor * cost_scale
         self.multiplier_scale = self.solution_scale[:, family.size :]
 
@@ -54,12 +57,17 @@ class KktSystem:
         return np.asarray(self.jacobian * active.take(self.family.assembly.jacobian.rows, axis=1))
 
     def _shifted(self, hessian: Array, shift: Array | float) -> Array:
+        shift = shift if isinstance(shift, float) else shift[:, None]
+        if hessian.shape[1] == self.family.size:
+            return np.asarray(hessian + shift)
         shifted = hessian.copy()
-        shifted[:, self.family.hessian_diagonal] += np.reshape(shift, (-1, 1))
+        shifted[:, self.family.hessian_diagonal] += shift
         return shifted
 
     def factor_scaled(self, hessian: Array, active: Array, softness: Array | float = 0.0) -> Callable[[Array], Array]:
         """Solves [[hessian, Jᵀ], [J, −softness]] in scaled units. Inactive rows are cut off from the rest."""
+        if not self.family.row_count:
+            return self.family.kkt.factor(hessian)
         diagonal = np.where(active, -_REGULARISATION - softness, -1.0)
         return self.family.kkt.factor(np.concatenate([hessian, self._held(active), diagonal], axis=1))
 
@@ -67,21 +75,29 @@ class KktSystem:
         """Maps changes of stationarity and rows, (batch, sides, size + rows), to the steps that cancel them."""
         solve = self.factor_scaled(self._shifted(self.hessian, shift + _REGULARISATION**2), active)
         factor = -self.equation_factor
-        factor[:, self.family.size :] *= active
-        return lambda sides: solve(sides * factor[:, None, :]) * self.solution_scale[:, None, :]
+        if self.family.has_inequalities:
+            factor[:, self.family.size :] *= active
+        into, back = factor[:, None, :], self.solution_scale[:, None, :]
+        return lambda sides: solve(sides * into) * back
 
-    def stationarity(self, multipliers: Array) -> Array:
-        derivatives = self.derivatives
-        return np.asarray(
-            derivatives.gradient + self.family.assembly.transposed_times(derivatives.jacobian, multipliers)
+    def residual(self, multipliers: Array) -> Array:
+        """Stationarity, then the rows."""
+        at = self.derivatives
+        if not self.family.row_count:
+            return at.gradient
+        return np.concatenate(
+            [at.gradient + self.family.assembly.transposed_times(at.jacobian, multipliers), at.rows], 1
         )
 
     def _penalised_is_definite(self, instances: Array, active: Array, shift: Array | float, penalty: float) -> Array:
         """H is positive definite on the null space of J exactly if H + ρ JᵀJ is, for a large enough ρ (Finsler)."""
-        condensed = self.family.condensed
-        jacobian = self._held(active)[instances]
+        chosen = slice(None) if len(instances) == len(active) else instances
+        hessian = self._shifted(self.hessian[chosen], shift)
+        if not self.family.row_count:
+            return self.family.kkt.has_inertia(hessian, 0)
+        condensed, jacobian = self.family.condensed, self._held(active)[chosen]
         products = jacobian.take(condensed.first, axis=1) * jacobian.take(condensed.second, axis=1)
-        parts = [self._shifted(self.hessian[instances], shift), penalty * products]
+        parts = [hessian, penalty * products]
         if len(condensed.border_rows):
             parts += [
                 jacobian[:, condensed.border_entries],
@@ -96,6 +112,8 @@ class KktSystem:
         for penalty in _PENALTIES[: 2 if self.family.row_count else 1]:
             if pending.size:
                 pending = pending[~self._penalised_is_definite(pending, active, 0.0, penalty)]
+        if not pending.size:
+            return shift
         shift[pending] = np.where(previous[pending] > 0, np.maximum(previous[pending] / 6, 1e-9), 1e-5)
         while pending.size:
             definite = self._penalised_is_definite(pending, active, shift[pending], _PENALTIES[0])
@@ -112,7 +130,9 @@ class KktSystem:
                 # The margin exceeds the rounding in ρ JᵀJ, so a pass is a proof.
                 margin = -max(_FLAT, 1e-14 * penalty)
                 pending = pending[~self._penalised_is_definite(pending, active, margin, penalty)]
-        if self.family.size > _LARGEST_DENSE_CHECK and pending.size:
+        if not pending.size:
+            return signs
+        if self.family.size > _LARGEST_DENSE_CHECK:
             signs[pending] = np.where(self._penalised_is_definite(pending, active, 1e-6, 1e8), 0, -1)
             return signs
         for chunk in np.array_split(pending, 1 + len(pending) * self.family.kkt.size**2 // 10**7):

@@ -37,6 +37,7 @@ class NewtonResult:
     definite: Array
     convex: Array
     last: Linearised | None
+    last_step: float = np.inf  # the longest, in units of the scale, if all instances ended together
 
     @property
     def solved(self) -> Array:
@@ -72,8 +73,7 @@ def _step_lengths(
     penalties = (1.1 * magnitudes + 0.05 * largest(magnitudes)[:, None] + 1e-8) * system.multiplier_scale
 
     def violation(rows: Array, instances: Array) -> Array:
-        excess = np.where(family.inequality, np.maximum(rows, 0), np.abs(rows))
-        return np.asarray(np.einsum("ij,ij->i", excess, penalties[instances]))
+        return np.asarray(np.einsum("ij,ij->i", family.violation(rows), penalties[instances]))
 
     lengths = np.ones(len(x))
     for _ in range(25):
@@ -122,8 +122,7 @@ def newton(
             convex &= shift == 0
             failed |= convex_only & ~convex
         last = Linearised(system, system.factor(active, shift))
-        residual = np.concatenate([system.stationarity(multipliers), system.derivatives.rows], axis=1)
-        solution = last.step_for(residual[:, None, :])[:, 0]
+        solution = last.step_for(system.residual(multipliers)[:, None, :])[:, 0]
         step, dual_step = solution[:, :size], solution[:, size:]
         dual_size = largest(dual_step / system.multiplier_scale)
         moving: Array = np.ones(count, bool)
@@ -132,15 +131,20 @@ def newton(
             moving = np.asarray(~wrong.any(axis=1))
             changes = np.where(moving, 0, changes + 1)
             active = active ^ wrong
+            failed |= changes > _MOST_CHANGES
         step_size = largest(step / scale)
-        failed |= ~system.finite | ~np.isfinite(step_size) | (moving & (dual_size > _INCONSISTENT))
-        failed |= changes > _MOST_CHANGES
+        failed |= ~(system.finite & np.isfinite(step_size)) | (moving & (dual_size > _INCONSISTENT))
         moving &= ~failed
         # The Hessian is only right once the multipliers have settled too.
         progress = np.maximum(step_size, 1e-3 * np.minimum(dual_size, 1) * (previous == np.inf))
-        stalled = (progress < _STALLED) & ((progress > 0.5 * previous) | converged)
         # Beside a bound where the curvature is infinite, as that of x log x, the steps start tiny and then grow.
-        converged = moving & ((progress <= tolerance) | stalled) & ~family.leaves_a_bound(x, step)
+        steady = moving & ~family.leaves_a_bound(x, step) if family.bounded else moving
+        worst = float(progress.max())
+        if worst <= tolerance and steady.all():
+            iterates = Iterates(family.inside(x + step, scale), (multipliers + dual_step) * active, active)
+            return NewtonResult(iterates, steady, shift == 0, convex, last, worst)
+        stalled = (progress < _STALLED) & ((progress > 0.5 * previous) | converged)
+        converged = steady & ((progress <= tolerance) | stalled)
 
         trusted = (shift == 0) & (step_size < np.minimum(0.5, 0.9 * previous)) | (not descend)
         searched = np.flatnonzero(moving & ~converged & ~(trusted & (step_size < 1e-2)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from ioc_solvers.arrays import Array
-from ioc_solvers.assembly import Assembly
+from ioc_solvers.assembly import Assembly, Derivatives
 
 Status = Literal["solved", "infeasible", "limit", "failed"]
 
@@ -61,6 +61,7 @@ class Iterate:
     x: Array
     multipliers: Array | None = None
     bound_multipliers: Array | None = None
+    derivatives: Derivatives | None = None  # the first ones at x, if they are at hand
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,26 @@ def null_space(matrix: Array, tolerance: float = 1e-10) -> tuple[Array, Array]:
     return right[rank:].T, (right[:rank].T / singular[:rank]) @ left[:, :rank].T
 
 
+def unit_rows(matrix: Array) -> tuple[Array, Array]:
+    """The rows at length one, and their lengths."""
+    lengths = positive_or(np.sqrt(np.einsum("ij,ij->i", matrix, matrix)))
+    return matrix / lengths[:, None], lengths
+
+
+def row_inverse(matrix: Array) -> Array:
+    """A pseudo-inverse whose rank does not depend on the lengths of the rows."""
+    rows, lengths = unit_rows(matrix)
+    return np.asarray(null_space(rows, 1e-11)[1] / lengths)
+
+
+def free_directions(normals: Array) -> Array:
+    """An orthonormal basis of what is perpendicular to rows of any length."""
+    if not normals.size:
+        return np.eye(normals.shape[1])
+    _, singular, right = np.linalg.svd(unit_rows(normals)[0], full_matrices=len(normals) < normals.shape[1])
+    return np.asarray(right[np.count_nonzero(singular > 1e-10 * singular[0]) :].T)
+
+
 @lru_cache(maxsize=64)
 def _projector(size: int, rows: int) -> ca.Function:
     structure = {"h": ca.Sparsity.diag(size), "a": ca.Sparsity.dense(rows, size)}
@@ -37,8 +57,8 @@ def least_squares(design: Array, target: Array, rows: Array, lower: Array, upper
 
     The design must have full column rank.
     """
-    norms = positive_or(np.linalg.norm(rows, axis=1))
-    rows, lower, upper = rows / norms[:, None], lower / norms, upper / norms
+    rows, norms = unit_rows(rows)
+    lower, upper = lower / norms, upper / norms
     equal = lower == upper
     x, directions = _on_equalities(design, target, rows[equal], lower[equal])
 

@@ -52,49 +52,64 @@ class _NumpyFunction(ca.Callback):
         return 0 if self._problem.guarded(fill) else 1
 
 
+class _Oracle(_NumpyFunction):
+    """CasADi knows the problem's own function by these names."""
+
+    def get_name_in(self, position: int) -> str:
+        return "xp"[position]
+
+    def get_name_out(self, position: int) -> str:
+        return "fg"[position]
+
+
 def _sparsity(height: int, width: int, rows: Array, columns: Array) -> ca.Sparsity:
     return ca.Sparsity(height, width, np.searchsorted(columns, np.arange(width + 1)).tolist(), rows.tolist())
 
 
-def _functions(problem: ScaledNlp, triangular: bool) -> dict[str, ca.Function]:
+def _hessian(problem: ScaledNlp, triangular: bool) -> _Output:
+    assembly, size = problem.nlp.assembly, problem.nlp.assembly.size
+    first, second = assembly.hessian.rows, assembly.hessian.columns
+    source: Array | slice = slice(None)
+    if not triangular:
+        keys, place = np.unique(np.append(second * size + first, first * size + second), return_index=True)
+        source, (second, first) = place % len(first), np.divmod(keys, size)
+    return (
+        _sparsity(size, size, first, second),
+        lambda x, _, factor, multipliers: problem.hessian(x, multipliers, float(factor[0]))[source],
+    )
+
+
+def _functions(problem: ScaledNlp, plugin: str, steps: bool) -> dict[str, ca.Function]:
     """The functions that CasADi would otherwise derive, under the names that its solvers look for."""
-    assembly = problem.nlp.assembly
-    size, count = assembly.size, assembly.row_count
+    size, count = problem.nlp.assembly.size, problem.nlp.assembly.row_count
     cost = (ca.Sparsity.dense(1, 1), lambda x, _: problem.objective(x))
     rows = (ca.Sparsity.dense(count, 1), lambda x, _: problem.constraints(x))
     gradient = (ca.Sparsity.dense(size, 1), lambda x, _: problem.gradient(x))
     jacobian = (_sparsity(count, size, *problem.jacobianstructure()), lambda x, _: problem.jacobian(x))
-    outputs: dict[str, list[_Output]] = {"nlp": [cost, rows], "nlp_f": [cost], "nlp_g": [rows]}
+    outputs: dict[str, list[_Output]] = {"nlp_f": [cost], "nlp_g": [rows]}
     outputs |= {"nlp_grad_f": [cost, gradient], "nlp_jac_g": [rows, jacobian]}
-    first, second = assembly.hessian.rows, assembly.hessian.columns
-    source: Array | slice = slice(None)
-    if not triangular:
+    if plugin != "ipopt":
         outputs |= {"nlp_fg": [cost, rows], "nlp_jac_fg": [cost, gradient, rows, jacobian]}
-        keys, place = np.unique(np.append(second * size + first, first * size + second), return_index=True)
-        source, (second, first) = place % len(first), np.divmod(keys, size)
-    hessian = (
-        _sparsity(size, size, first, second),
-        lambda x, _, factor, multipliers: problem.hessian(x, multipliers, float(factor[0]))[source],
-    )
+    hessian = _hessian(problem, plugin == "ipopt") if steps else (ca.Sparsity(size, size), lambda *_: 0.0)
     functions: dict[str, ca.Function] = {
         name: _NumpyFunction(name, problem, [size, 0], parts) for name, parts in outputs.items()
     }
+    functions["nlp"] = _Oracle("nlp", problem, [size, 0], [cost, rows])
     return functions | {"nlp_hess_l": _NumpyFunction("nlp_hess_l", problem, [size, 0, 1, count], [hessian])}
 
 
-def _solve(plugin: str, options: dict[str, Any], nlp: Nlp, start: Iterate, label: str) -> Solution:
-    began = time.perf_counter()
-    problem = ScaledNlp(nlp)
-    functions = _functions(problem, triangular=plugin == "ipopt")
-    x = ca.MX.sym("x", nlp.assembly.size)
-    cost, rows = functions["nlp"].call([x, ca.MX(0, 1)])
+def _solve(
+    plugin: str, options: dict[str, Any], problem: ScaledNlp, start: Iterate, label: str, *, steps: bool = True
+) -> Solution:
+    began, nlp = time.perf_counter(), problem.nlp
+    functions = _functions(problem, plugin, steps)
     quiet = {"print_time": False, "show_eval_warnings": False, "error_on_fail": False}
     underived = {"no_nlp_grad": True, "calc_lam_p": False, "calc_f": False, "calc_g": False, "calc_lam_x": False}
     printed = io.StringIO()  # IPOPT explains a bad option on CasADi's standard output
     try:
         with contextlib.redirect_stdout(printed):
             solver = ca.nlpsol(
-                "solver", plugin, {"x": x, "f": cost, "g": rows}, {**quiet, **underived, "cache": functions, **options}
+                "solver", plugin, functions["nlp"], {**quiet, **underived, "cache": functions, **options}
             )
     except RuntimeError as error:
         reason = printed.getvalue().strip() or str(error).strip().splitlines()[-1]
@@ -137,13 +152,21 @@ class Ipopt:
 
     def solve(self, nlp: Nlp, start: Iterate) -> Solution:
         ca.has_nlpsol("ipopt")  # loads the library, so that its build can be named
-        return _solve("ipopt", {"ipopt": ipopt_options(nlp, start, self.options)}, nlp, start, loaded_ipopt("CasADi"))
+        problem, options, label = ScaledNlp(nlp), ipopt_options(nlp, start, self.options), loaded_ipopt("CasADi")
+        if not self.options and problem.is_optimal(start, options["tol"]):
+            # Only a step needs second derivatives, which take longer to build than IPOPT takes to test this start.
+            tested = _solve("ipopt", {"ipopt": options | {"max_iter": 0}}, problem, start, label, steps=False)
+            if tested.status == "solved":
+                return tested
+        return _solve("ipopt", {"ipopt": options}, problem, start, label)
 
 
 class CasadiSolver:
     """Another of CasADi's NLP solvers, such as "sqpmethod". Keyword arguments are that plug-in's options."""
 
     def __init__(self, name: str, **options: Any) -> None:
+        if name == "ipopt":
+            raise SolverError("CasADi's IPOPT is ioc.Ipopt(**options). Use that.")
         self.name = name
         self.options = options
 
@@ -151,10 +174,8 @@ class CasadiSolver:
         return described("CasadiSolver", self.options, self.name)
 
     def solve(self, nlp: Nlp, start: Iterate) -> Solution:
-        if self.name == "ipopt":
-            return Ipopt(**self.options.get("ipopt", {})).solve(nlp, start)
         options = {**_QUIET.get(self.name, {}), **self.options}
-        return _solve(self.name, options, nlp, start, f"{self.name} in CasADi {ca.CasadiMeta.version()}")
+        return _solve(self.name, options, ScaledNlp(nlp), start, f"{self.name} in CasADi {ca.CasadiMeta.version()}")
 
 
 _QUIET: dict[str, dict[str, Any]] = {

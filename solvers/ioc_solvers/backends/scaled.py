@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -20,18 +21,34 @@ class ScaledNlp:
         self.nlp = nlp
         self.lower, self.upper = nlp.lower / nlp.scale, nlp.upper / nlp.scale
         self.row_lower, self.row_upper = nlp.row_lower / nlp.row_scale, nlp.row_upper / nlp.row_scale
-        jacobian, hessian = nlp.assembly.jacobian, nlp.assembly.hessian
+        jacobian = nlp.assembly.jacobian
         self._jacobian_factor = nlp.scale[jacobian.columns] / nlp.row_scale[jacobian.rows]
-        self._hessian_factor = nlp.scale[hessian.rows] * nlp.scale[hessian.columns]
         self._values: tuple[Array, float, Array] | None = None
         self._first: tuple[Array, Derivatives] | None = None
         self.error: BaseException | None = None
+
+    @cached_property
+    def _hessian_factor(self) -> Array:
+        hessian = self.nlp.assembly.hessian
+        return np.asarray(self.nlp.scale[hessian.rows] * self.nlp.scale[hessian.columns])
 
     def scale(self, start: Iterate) -> tuple[Array, Array, Array]:
         nlp = self.nlp
         rows = np.zeros(len(nlp.row_scale)) if start.multipliers is None else start.multipliers
         bounds = np.zeros(len(nlp.scale)) if start.bound_multipliers is None else start.bound_multipliers
+        if start.derivatives:
+            self._first = (start.x / nlp.scale, start.derivatives)
         return start.x / nlp.scale, rows * nlp.row_scale / nlp.cost_scale, bounds * nlp.scale / nlp.cost_scale
+
+    def is_optimal(self, start: Iterate, tolerance: float) -> bool:
+        """Whether a primal-dual start is feasible and stationary already."""
+        if start.multipliers is None or start.derivatives is None:
+            return False
+        nlp, at = self.nlp, start.derivatives
+        slopes = at.gradient[0] + nlp.assembly.transposed_times(at.jacobian, start.multipliers[None])[0]
+        slopes = np.abs(slopes + start.bound_multipliers) * nlp.scale / nlp.cost_scale
+        excess = np.maximum(nlp.row_lower - at.rows[0], at.rows[0] - nlp.row_upper) / nlp.row_scale
+        return bool(np.append(slopes, excess).max() <= tolerance)
 
     def unscale(self, x: Array, multipliers: Array, bound_multipliers: Array) -> Iterate:
         nlp = self.nlp
@@ -72,8 +89,15 @@ class ScaledNlp:
     def hessian(self, x: Array, multipliers: Array, cost_factor: float) -> Array:
         nlp, factor = self.nlp, cost_factor / self.nlp.cost_scale
         point = x * nlp.scale
-        values = nlp.assembly.derivatives(point[None], _NO_PARAMETERS, (multipliers / nlp.row_scale)[None], factor)
-        hessian = values.hessian[0]
+
+        def of_lagrangian(weights: Array) -> Array:
+            return np.asarray(nlp.assembly.derivatives(point[None], _NO_PARAMETERS, weights[None]).hessian[0])
+
+        # Kernels have the cost at weight one. IPOPT asks for none of it only while it restores feasibility.
+        weights = multipliers / nlp.row_scale
+        hessian = (
+            factor * of_lagrangian(weights / factor) if factor else of_lagrangian(weights) - of_lagrangian(0 * weights)
+        )
         if nlp.external:
             hessian = hessian + factor * nlp.external.hessian(point)[self.hessianstructure()]
         return np.asarray(hessian * self._hessian_factor)
