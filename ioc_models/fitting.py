@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import casadi as ca
 import numpy as np
@@ -44,15 +44,15 @@ def experiments_of(model: Model | Experiments, data: Data | None) -> list[tuple[
     return [(each, as_frame(table, each)) for each, table in pairs]
 
 
-def as_method(method: object) -> Method:
+def as_method(method: Any) -> Method:
     if method is None:
         return Default()
     if not isinstance(method, type):
         # A subclass that brings its own `formulate` is a formulation, whatever estimator it inherits.
         owners = [kind for kind in type(method).__mro__ if {"estimate", "formulate"} & set(vars(kind))]
-        if isinstance(method, Method) and (not owners or "estimate" in vars(owners[0])):
-            return method
-        if isinstance(method, Formulation):
+        if hasattr(method, "estimate") and (not owners or "estimate" in vars(owners[0])):
+            return cast(Method, method)
+        if hasattr(method, "formulate"):
             from ioc_models.methods.custom import Custom
 
             return Custom(method)
@@ -132,8 +132,8 @@ def fit(
     `noise` is a standard deviation, for all columns or by name; by default it is each column's spread.
     `loss` replaces the square of a residual. A fit that cannot be trusted raises `FitError` unless `check` is false.
     """
-    if not isinstance(model, Model) and method is None and isinstance(data, Method | Formulation):
-        data, method = None, data
+    if not isinstance(model, Model) and method is None and (hasattr(data, "estimate") or hasattr(data, "formulate")):
+        data, method = None, cast(Method, data)  # a list of experiments holds its own data
     estimator = as_method(method)
     job = prepare(experiments_of(model, data), method, start, noise, solver, loss)
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import casadi as ca
 
@@ -15,15 +15,26 @@ from ioc_solvers.tape import SX_ARITHMETIC
 
 @dataclass(frozen=True)
 class Expansion:
-    """Standardised functions by label. `to_original` converts their coefficients; None keeps them."""
+    """Standardised functions by label. `to_original` converts their coefficients; None keeps them.
+
+    With `are_powers`, they are the powers of the first one, which Horner's rule sums in fewer steps.
+    """
 
     functions: Mapping[str, ca.SX]
     to_original: ca.SX | None = None
     linear: bool = True
     needs_data: bool = False
+    are_powers: bool = False
+
+    def combined(self, coefficients: list[ca.SX], functions: ca.SX) -> ca.SX:
+        if not self.are_powers:
+            return ca.dot(ca.vcat(coefficients), functions)
+        total, variable = ca.SX(0), functions[0]
+        for coefficient in reversed(coefficients):
+            total = SX_ARITHMETIC["mul"](SX_ARITHMETIC["add"](total, coefficient), variable)
+        return total
 
 
-@runtime_checkable
 class Basis(Protocol):
     def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion: ...
 
@@ -47,7 +58,9 @@ class Polynomial:
         for j, scale in enumerate(accumulate([factor] * self.degree, times), 1):
             for i in range(1, j + 1):
                 to_original[i - 1, j - 1] = times(times(ca.SX(math.comb(j, i)), shifts[j - i]), scale)
-        return Expansion({"x" if k == 1 else f"x^{k}": power for k, power in enumerate(powers, 1)}, to_original)
+        return Expansion(
+            {"x" if k == 1 else f"x^{k}": power for k, power in enumerate(powers, 1)}, to_original, are_powers=True
+        )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, Literal, Self, TypeAlias
 
 import casadi as ca
@@ -24,6 +25,7 @@ from ioc_models.declaration.record import (
 from ioc_models.declaration.text import from_text, to_text
 from ioc_models.declaration.transcriptions import Transcription
 from ioc_models.errors import ModelError, listed
+from ioc_solvers.tape import SX_ARITHMETIC
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -113,10 +115,10 @@ class Model:
         """An unknown function of each entry of x, summed. Give one basis, or one for each entry."""
         entries = ca.vertsplit(self._checked(x, "The argument of m.additive"))
         bases = list(basis) if isinstance(basis, Sequence) else [basis] * len(entries)
-        if len(bases) != len(entries) or not all(isinstance(each, Basis) for each in bases):
+        if len(bases) != len(entries) or not all(hasattr(each, "expand") for each in bases):
             raise ModelError(f"m.additive needs one basis, such as ioc.Polynomial(4), or a list of {len(entries)}.")
         first: dict[int, tuple[Expansion, list[ca.SX], list[ca.SX]]] = {}
-        terms = []
+        costs = []
         for entry, each in zip(entries, bases):
             symbol = self._symbols.get(entry.element_hash())
             if symbol is None or symbol.kind not in ("variable", *SIGNALS):
@@ -131,16 +133,15 @@ class Model:
                 functions = self._checked(list(expansion.functions.values()), f"The basis of {symbol.name}")
                 to_original = ca.SX.eye(functions.numel()) if expansion.to_original is None else expansion.to_original
                 first[id(each)] = expansion, [entry, settings], [functions, to_original]
-            names = tuple(f"{symbol.name}:{label}" for label in expansion.functions)
-            terms.append(
+            names = tuple(self._new_names([f"{symbol.name}:{label}" for label in expansion.functions], self._unknowns))
+            self._unknowns |= {name: self._add(name, "unknown") for name in names}
+            costs.append(expansion.combined([self._unknowns[name] for name in names], functions))
+            self._additive.append(
                 AdditiveTerm(
                     symbol.name, names, functions, settings, to_original, expansion.linear, expansion.needs_data
                 )
             )
-        coefficients = self.unknown([name for term in terms for name in term.coefficients])
-        total = ca.dot(coefficients, stack(term.functions for term in terms))
-        self._additive += terms
-        return total
+        return reduce(SX_ARITHMETIC["add"], costs, ca.SX(0))
 
     def minimize(self, cost: Any) -> None:
         """Set the agent's cost."""

@@ -135,7 +135,8 @@ def leaves(expression: ca.SX) -> list[ca.SX]:
 
 def stack(expressions: Iterable[ca.SX | None]) -> ca.SX:
     """A column, also when there is nothing to put in it."""
-    parts = [expression for expression in expressions if expression is not None and expression.size1()]
+    parts = [expression for expression in expressions if expression is not None]
+    parts = [part for part in parts if part.size1()] if len(parts) < 4 else parts
     return parts[0] if len(parts) == 1 else ca.vcat(parts) if parts else ca.SX(0, 1)
 
 

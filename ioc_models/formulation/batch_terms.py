@@ -10,7 +10,7 @@ import numpy as np
 from ioc_models.declaration.record import stack
 from ioc_models.formulation.program import Labels, Program, scaled_variable
 from ioc_models.inverse.problem import Batch, InverseProblem, State
-from ioc_models.numerics.forward import linearised
+from ioc_models.numerics.sensitivity import adjoint
 from ioc_solvers import Array, Kernel
 from ioc_solvers.kkt import KktSystem
 
@@ -91,20 +91,14 @@ class BatchTerms:
             "multiplier", self.constraints, iterates.multipliers, lower, upper, self.system.multiplier_scale
         )
 
-    def _adjoint(self) -> Array:
-        """The multipliers of the optimality conditions that make the distance stationary in the trajectories."""
-        batch, state = self.batch, self.state
-        values, jacobian = batch.sampler.linear(state.iterates.x, state.parameters)
-        residuals = (batch.errors(values) * batch.inverse_noise).ravel()
-        slopes = 2 * residuals * (self.problem.loss.parts(residuals)[1] if self.problem.loss else 1.0)
-        gradient = (jacobian.T @ (slopes * batch.inverse_noise.ravel())).reshape(len(batch), -1)
-        sides = np.hstack([gradient, np.zeros((len(batch), batch.family.row_count))])
-        return linearised(batch, state).step_for(sides[:, None])[:, 0]
-
     def require_optimal(self, x: Array) -> None:
         batch, program, family = self.batch, self.program, self.batch.family
         multipliers = self.multipliers(held=self.warm)
-        duals = self._adjoint() if self.warm else np.full((len(batch), family.size + family.row_count), np.nan)
+        duals = (
+            2 * adjoint(self.problem, batch, self.state)
+            if self.warm
+            else np.full((len(batch), family.size + family.row_count), np.nan)
+        )
         stationarity = program.rows(
             "stationarity" + self.suffix, [*self.trials, self.entries], 0.0, 0.0, multipliers=duals[:, : family.size]
         )

@@ -33,7 +33,7 @@ class Posed:
         weight_scale: Array | None = None,
         restrictions: Restrictions | None = None,
     ) -> None:
-        self.problem, self._warm = problem, warm
+        self.problem, self._start, self._warm = problem, start, warm
         systems = [
             s.last.system if s.last else system_at(b.family, b.scale, s.parameters, s.iterates)
             for b, s in zip(problem.batches, start.states)
@@ -75,18 +75,14 @@ class Posed:
 
     @np.errstate(all="ignore")
     def read(self, x: Array) -> Point:
+        start = self.program.start
+        if self._warm and (np.abs(x - start) <= 1e-15 * np.abs(start)).all():
+            return self._start  # the solver accepted it, and its factorisations are still good
         values, states = x[self.program.unknowns], []
         for terms, trajectory, moving in self._parts:
             batch, parameters = terms.batch, terms.state.parameters.copy()
             parameters[:, : batch.moving] = x[moving]
             iterates = terms.state.iterates if trajectory is None else replace(terms.state.iterates, x=x[trajectory])
-            if (
-                self._warm
-                and np.allclose(parameters, terms.state.parameters, 1e-15, 0)
-                and np.allclose(iterates.x, terms.state.iterates.x, 1e-15, 0)
-            ):
-                states.append(terms.state)  # the solver accepted the start, whose factorisation is still good
-                continue
             state = State(parameters, iterates, np.zeros(len(batch), bool))
             states.append(Stationarity(self.problem, batch, state).state_at(values))
         return Point(values, states)

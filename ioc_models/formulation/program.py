@@ -89,6 +89,10 @@ class Program:
             rows = self.rows("relation", [range(len(lower))], lower, 0.0)
             self._patterns += [replace(pattern, rows=rows[pattern.rows]) for pattern in restrictions.declared.patterns]
 
+    @property
+    def start(self) -> Array:
+        return np.asarray(self._variables.table()[0])
+
     def variables(
         self,
         name: str,

@@ -40,11 +40,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.trials)
 
-    @property
+    @cached_property
     def family(self) -> Family:
         return self.direct.family
 
-    @property
+    @cached_property
     def moving(self) -> int:
         """How many leading parameters the fit changes."""
         return int(self.index.shape[1]) + self.estimated
@@ -87,7 +87,12 @@ class Batch:
         return np.asarray(errors)
 
     def residuals(self, state: "State") -> Array:
-        return np.asarray(self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.inverse_noise)
+        """In units of the noise. They are kept with the state, so they must not be written to."""
+        residuals: Array | None = state.recall("residuals", self)
+        if residuals is None:
+            residuals = self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.inverse_noise
+            state.known["residuals"] = (self, residuals)
+        return residuals
 
     def with_values(self, values: Array, parameters: Array | None = None) -> Array:
         """The parameters with these unknowns. They are never written to, so they may be the same array."""

@@ -33,7 +33,7 @@ def _inferred_scales(batch: Batch, x: Array, parameters: Array) -> Array:
     direct, assembly, scale = batch.direct, batch.family.assembly, batch.owner_scale.copy()
     if direct.reduction or not np.isnan(scale).any():
         return positive_or(scale)
-    sampled = abs(batch.sampler.linear(x, parameters)[1]).tocoo()
+    sampled = abs(batch.sampler.jacobian(x, parameters)).tocoo()
     columns = len(batch.recording.columns)
     rows = np.append(assembly.jacobian.rows, assembly.row_count + sampled.row % columns)
     owners = direct.owner_of[np.append(assembly.jacobian.columns, sampled.col % assembly.size)]
@@ -79,7 +79,7 @@ class _Tracking:
         constraints = sparse.csr_array((nonzeros, places), shape=(count * height, count * size))
         weights = sparse.diags_array(np.append(self.cell_weights, self.row_weights))
         scale = np.tile(batch.scale, count)
-        matrix = weights @ sparse.vstack([batch.sampler.linear(x, parameters)[1], constraints], format="csr")
+        matrix = weights @ sparse.vstack([batch.sampler.jacobian(x, parameters), constraints], format="csr")
         if self.free.size or batch.estimated:
             shared = batch.index.shape[1]
             in_rows = assembly.by_parameters(x, parameters, np.zeros((count, height)), batch.moving)[:, :, size:]

@@ -93,7 +93,7 @@ class Restrictions:
             return 0.0
         matrix, lower, upper = self.rows_at(values)
         size = np.abs(matrix) @ (np.abs(values) + 1e-9) + 1e-300
-        return float((np.maximum(lower, -upper) / size).max(initial=0))
+        return max(float((np.maximum(lower, -upper) / size).max()), 0.0)
 
     def nearest(self, values: Array, scale: Array) -> Array | None:
         """An allowed point close to these values, or None if there seems to be none."""

@@ -59,13 +59,19 @@ class Sampler:
         pointers = np.arange(cells + 1) * (reduction.basis.shape[1] if reduction else 1)
         return sparse.csr_array((slopes.ravel(), indices.ravel(), pointers), shape=self._shape)
 
-    def linear(self, x: Array, parameters: Array) -> tuple[Array, Any]:
-        """The values, and their sparse Jacobian by all trials' variables."""
+    def jacobian(self, x: Array, parameters: Array) -> Any:
+        """Sparse, by all trials' variables."""
         if self._picks is not None:
-            return self.values(x, parameters), self._jacobian_of_picks
-        _, values, _, nonzeros = self.kernel.first(*self._inputs(x, parameters))
+            return self._jacobian_of_picks
+        nonzeros = self.kernel.first(*self._inputs(x, parameters))[3]
         order, indices, pointers = self._structure
-        return values, sparse.csr_array((nonzeros.take(order, axis=1).ravel(), indices, pointers), shape=self._shape)
+        return sparse.csr_array((nonzeros.take(order, axis=1).ravel(), indices, pointers), shape=self._shape)
+
+    def gradient(self, x: Array, parameters: Array, slopes: Array) -> Array:
+        """Of the sum of the cells times `slopes`, by each trial's variables."""
+        jacobian = self.jacobian(x, parameters)
+        weights = jacobian.data * slopes.repeat(np.diff(jacobian.indptr))
+        return np.bincount(jacobian.indices, weights, x.size).reshape(x.shape)
 
     def depends_on(self, count: int) -> bool:
         """Whether the first parameters stand in the columns themselves. No unknown is in an eliminated constraint."""

@@ -11,7 +11,7 @@ from ioc_models.inverse.uniqueness import check_theorem
 from ioc_models.methods.method import Estimate, Job
 from ioc_models.numerics.descent import Descent
 from ioc_models.numerics.forward import follow, solve_all
-from ioc_models.numerics.refinement import refine
+from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.residuals import is_exact, serial_correlation
 from ioc_models.numerics.starts import scattered
 from ioc_models.numerics.unknown_limits import release_unreached, tightest_limits
@@ -50,7 +50,7 @@ class _Search:
 
     def attempt(self, name: str, start: Point) -> None:
         problem = self.problem
-        point = start if start.solved else solve_all(problem, start, thorough=False, tolerance=1e-4)
+        point = start if start.solved else solve_all(problem, start, thorough=False, tolerance=ROUGH)
         if not point.solved:
             self.unsolved = self.unsolved or point
             self.job.note(name, "some trial has no minimum there")

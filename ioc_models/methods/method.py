@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -109,7 +109,6 @@ class Job:
         return posed.read(solution.iterate.x), solution
 
 
-@runtime_checkable
 class Method(Protocol):
     def estimate(self, job: Job) -> Estimate: ...
 

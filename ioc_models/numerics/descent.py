@@ -36,8 +36,10 @@ class Quadratic:
 
     def column_scales(self, groups: Sequence[ScaleGroup]) -> tuple[Array, Array]:
         """The length of each column, or a stand-in, and which columns are nothing but rounding."""
-        lengths = np.sqrt(np.maximum(np.diag(self.gram), 0))
+        lengths = np.sqrt(np.maximum(self.gram.diagonal(), 0))
         dead = lengths <= 1e-9 * self.reference
+        if lengths.min(initial=np.inf) > 1e-12 * lengths.max(initial=0) and not dead.any():
+            return lengths, dead
         stand_in = positive_or(self.reference)
         for group in groups:
             longest = lengths[group.positions].max()
@@ -45,6 +47,17 @@ class Quadratic:
             if not dead[group.positions].all():
                 stand_in[group.positions] = longest
         return np.where(dead, stand_in, lengths), dead
+
+    def tamed(self, curvature: Array) -> Array:
+        """Extra curvature held within a factor of `gram`, so that their sum stays definite and keeps its null space."""
+        scale = positive_or(np.sqrt(self.gram.diagonal()))[:, None]
+        curvatures, directions = np.linalg.eigh(self.gram / (scale * scale.T))
+        kept = curvatures > 1e-10
+        roots, directions = np.sqrt(curvatures[kept]), directions[:, kept]
+        whitening = directions / roots / scale
+        ratios, axes = np.linalg.eigh(whitening.T @ curvature @ whitening)
+        axes = (directions * roots * scale) @ axes
+        return np.asarray((axes * ratios.clip(-0.9, 100)) @ axes.T)
 
     def penalised(self, restrictions: Restrictions, values: Array) -> "Quadratic":
         if restrictions.declared is None:
@@ -90,6 +103,9 @@ class Secant:
         last, self._last = self._last, (values, model)
         if last is None or model.loss < 0.5 * last[1].loss:
             return model
+        weights = 1 / (model.gram.diagonal() + 1e-300)
+        if not self._in_use and model.gradient**2 @ weights < 1e-3 * (last[1].gradient ** 2 @ weights):
+            return model  # Gauss-Newton is doing well enough
         step, change = values - last[0], model.gradient - last[1].gradient
         unexplained, known = change - (model.gram + last[1].gram) @ step / 2, self._missing @ step
         error = last[1].loss - model.loss - last[1].decrease(step)
@@ -103,27 +119,24 @@ class Secant:
             self._missing = shrink * self._missing + update + update.T
         if not self._in_use or not np.isfinite(self._missing).all():
             return model
-        # Within a factor of the Gauss-Newton matrix, so that it stays definite and keeps its null space.
-        scale = positive_or(np.sqrt(np.diag(model.gram)))
-        curvatures, directions = np.linalg.eigh(model.gram / np.outer(scale, scale))
-        kept = curvatures > 1e-10
-        roots = np.sqrt(curvatures[kept])
-        whitening, restoring = (
-            directions[:, kept] / roots / scale[:, None],
-            directions[:, kept] * roots * scale[:, None],
-        )
-        ratios, axes = np.linalg.eigh(whitening.T @ self._missing @ whitening)
-        axes = restoring @ axes
-        return replace(model, gram=model.gram + (axes * np.clip(ratios, -0.9, 100)) @ axes.T)
+        return replace(model, gram=model.gram + model.tamed(self._missing))
 
 
 class Stepper:
     """The constrained minimisers of a local model, for any damping."""
 
     def __init__(
-        self, model: Quadratic, values: Array, restrictions: Restrictions, groups: Sequence[ScaleGroup]
+        self,
+        model: Quadratic,
+        values: Array,
+        restrictions: Restrictions,
+        groups: Sequence[ScaleGroup],
+        last: "Stepper | None",
     ) -> None:
         self._values = values
+        self._free: Array
+        self.scale: Array
+        self._restrictions: Restrictions
         self.scale, dead = model.column_scales(groups)
         # A free common factor is fixed by holding the member that matters most, and restored after the step.
         self._groups = [g for g in groups if g.conic and restrictions.leaves_scale(g.positions)]
@@ -133,8 +146,12 @@ class Stepper:
                 held[group.positions[np.abs(values * self.scale)[group.positions].argmax()]] = True
             sums = restrictions.matrix[:, held].any(axis=1) & (restrictions.kinds == "simplex")
             restrictions = restrictions.keeping(~sums).holding(held, values)
-        self._restrictions, live = restrictions, ~dead / self.scale
-        self._free = restrictions.free_directions(self.scale)
+        self._restrictions = restrictions
+        if last and last._restrictions is restrictions and np.abs(self.scale / last.scale - 1).max() < 0.3:
+            self.scale, self._free = last.scale, last._free
+        else:
+            self._free = restrictions.free_directions(self.scale)
+        live = ~dead / self.scale
         reduced = self._free * live[:, None]
         curvatures, directions = np.linalg.eigh(reduced.T @ model.gram @ reduced)
         self._curvatures, self._directions = np.maximum(curvatures, 0), self._free @ directions
@@ -192,6 +209,7 @@ def descend(
     for less than `negligible` times the loss.
     """
     damping, secant, last_promise = _LEAST_DAMPING, Secant(len(values)), np.inf
+    stepper: Stepper | None = None
     history: list[tuple[float, float]] = []
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     bounds = np.array([restrictions.lower, restrictions.upper])
@@ -206,7 +224,7 @@ def descend(
                 return replace(known, iterations=iteration)
         model = secant.corrected(values, model)
         enough = relative * abs(loss) + absolute
-        stepper = Stepper(model, values, restrictions, groups)
+        stepper = Stepper(model, values, restrictions, groups, stepper)
         for rejections in range(14):
             # A bound is often where the model stops making sense, so it is approached before it is tried.
             lower, upper = np.where(pushes >= 2, bounds, values + 0.8 * (bounds - values))

@@ -7,12 +7,14 @@ import numpy as np
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.numerics.descent import Descent, Quadratic, descend
 from ioc_models.numerics.forward import follow
-from ioc_models.numerics.sensitivity import Tangent, summed
+from ioc_models.numerics.sensitivity import Tangent, missing_curvature, summed
 from ioc_solvers import Array
 from ioc_solvers.newton import TOLERANCE
 
 # Residuals this small, relative to the data's spread, are the rounding of the direct solves.
 _EXACT = 1e-9
+# The tolerance of a direct solve on the way. Newton's last step is taken, so the error left is about its square.
+ROUGH = 2e-3
 
 
 def rescaled(batch: Batch, state: State, factors: Array) -> State:
@@ -29,14 +31,16 @@ def rescaled(batch: Batch, state: State, factors: Array) -> State:
 class Distance:
     """The loss as a function of the unknowns alone. With `inexact`, a long step is solved only roughly."""
 
-    def __init__(self, problem: InverseProblem, *, inexact: bool = True) -> None:
+    def __init__(self, problem: InverseProblem, *, inexact: bool = True, curvature: Array | None = None) -> None:
         self.problem = problem
-        self._inexact = inexact
+        self._inexact, self._curvature = inexact, curvature
         self._tangents: list[Tangent] = []
 
     def quadratic(self, here: Point) -> Quadratic:
         problem = self.problem
         model, self._tangents = summed(problem, here)
+        if self._curvature is not None:
+            model = replace(model, gram=model.gram + self._curvature)
         return model.penalised(problem.restrictions, here.values)
 
     def move(self, here: Point, values: Array, factors: Array, boldness: float) -> tuple[Point, float]:
@@ -45,8 +49,7 @@ class Distance:
             start, distance = tangent.predicted(batch, state, values, boldness)
             if distance > 2:  # far beyond where the tangent holds, the old trajectories are the better start
                 start = replace(start, iterates=replace(start.iterates, x=state.iterates.x))
-            # Newton's last step is taken, so the error left is about the square of this tolerance.
-            tolerance = min(max(0.1 * distance, TOLERANCE), 2e-3) if self._inexact else TOLERANCE
+            tolerance = min(max(0.1 * distance, TOLERANCE), ROUGH) if self._inexact else TOLERANCE
             states.append(follow(batch, rescaled(batch, start, factors), tolerance, iterations=15))
             if not states[-1].solved.all():
                 return here, np.inf
@@ -62,10 +65,11 @@ def refine(
     precision: float = 1e-5,
     iterations: int = 100,
     known: Descent[Point] | None = None,
+    curvature: Array | None = None,
 ) -> Descent[Point]:
     """From a solved point to within about `precision` standard errors of the nearest best fit."""
     return descend(
-        Distance(problem),
+        Distance(problem, curvature=curvature),
         point.values,
         point,
         problem.restrictions,
@@ -76,6 +80,18 @@ def refine(
         known=known,
         negligible=0.02 / problem.degrees_of_freedom,
     )
+
+
+def refine_fully(problem: InverseProblem, point: Point) -> Descent[Point]:
+    """To an NLP solver's tolerance. Where the exact Hessian is cheap, the last steps are Newton's, and far fewer."""
+    plain = problem.unknowns.linear.all() and not problem.loss
+    if not plain or any(batch.estimated or len(batch.index) > 1 for batch in problem.batches):
+        return refine(problem, point, precision=1e-9)
+    near = refine(problem, point, precision=(1e-5 * problem.degrees_of_freedom) ** 0.5)
+    missing = missing_curvature(problem, near.here)
+    curvature = near.model.tamed(missing) if near.model and np.isfinite(missing).all() else None
+    result = refine(problem, near.here, precision=1e-9, curvature=curvature)
+    return replace(result, iterations=near.iterations + result.iterations)
 
 
 def estimate_own_values(problem: InverseProblem, point: Point) -> Descent[Point]:

@@ -10,7 +10,9 @@ from ioc_models.inverse.sampling import Sampler
 from ioc_models.numerics.descent import Quadratic
 from ioc_models.numerics.forward import linearised
 from ioc_solvers import Array, Iterates
+from ioc_solvers.newton import linearise
 
+_DIFFERENCE = 1e-5  # in spreads
 _KEPT_ENTRIES = 1_000_000  # a Jacobian up to this size stays with its state, so that verification finds it there
 
 
@@ -67,13 +69,13 @@ def tangent_at(batch: Batch, state: State) -> tuple[Array, Array]:
     return last.step_for(push), np.einsum("tkn,tn->tk", push * push, last.system.equation_factor**2)
 
 
-def response(batch: Batch, state: State, sampler: Sampler, motion: Array) -> tuple[Array, Array]:
-    """The sampled values, and their derivative by the moving parameters, one row per cell."""
-    values, by_variables = sampler.linear(state.iterates.x, state.parameters)
-    jacobian = by_variables @ motion[:, :, : batch.family.size].transpose(0, 2, 1).reshape(-1, batch.moving)
+def response(batch: Batch, state: State, sampler: Sampler, motion: Array) -> Array:
+    """The derivative of the sampled values by the moving parameters, one row per cell."""
+    by_variables = sampler.jacobian(state.iterates.x, state.parameters)
+    jacobian: Array = by_variables @ motion[:, :, : batch.family.size].transpose(0, 2, 1).reshape(-1, batch.moving)
     if sampler.depends_on(batch.moving):
         jacobian += sampler.by_parameters(state.iterates.x, state.parameters, batch.moving)
-    return values, jacobian
+    return jacobian
 
 
 def _without_own(batch: Batch, trial: Array, jacobian: Array, residuals: Array) -> tuple[Array, Array, Array]:
@@ -104,9 +106,8 @@ def sensitivity(problem: InverseProblem, batch: Batch, state: State) -> Sensitiv
     if known[0] is not None and known[0].loss is problem.loss and len(known[0].batches) == len(problem.batches):
         return known[1]
     motion, pushes = tangent_at(batch, state)
-    values, jacobian = response(batch, state, batch.sampler, motion)
-    weights = batch.inverse_noise.ravel()
-    residuals = batch.errors(values).ravel() * weights
+    jacobian = response(batch, state, batch.sampler, motion)
+    weights, residuals = batch.inverse_noise.ravel(), batch.residuals(state).ravel()
     loss = problem.total(residuals)
     if problem.loss:
         emphasis = np.sqrt(problem.loss.parts(residuals)[1])
@@ -146,3 +147,33 @@ def summed(problem: InverseProblem, point: Point) -> tuple[Quadratic, list[Tange
         gram, gradient = gram + part.jacobian.T @ part.jacobian, gradient + part.residuals @ part.jacobian
         tangents.append(part.tangent)
     return Quadratic(loss, gram, gradient, reference_lengths(problem, point.values, pushes), gain), tangents
+
+
+def adjoint(problem: InverseProblem, batch: Batch, state: State) -> Array:
+    """The multipliers of the optimality conditions that make half the loss stationary in the trajectories."""
+    residuals = batch.residuals(state)
+    slopes = (problem.loss.pull(residuals) if problem.loss else residuals) * batch.inverse_noise
+    gradient = batch.sampler.gradient(state.iterates.x, state.parameters, slopes)
+    sides = np.concatenate([gradient, np.zeros((len(batch), batch.family.row_count))], axis=1)
+    return linearised(batch, state).step_for(sides[:, None])[:, 0]
+
+
+def missing_curvature(problem: InverseProblem, point: Point) -> Array:
+    """What Gauss-Newton leaves out of the Hessian, for shared unknowns that the cost is linear in.
+
+    Tilting each cost by the loss's gradient moves its solution along the adjoint. The term is the change that
+    this makes in the Hessian of the optimal cost, so one difference gives all of it.
+    """
+    total = np.zeros((len(point.values),) * 2)
+    for batch, state in zip(problem.batches, point.states):
+        family, last, direction = batch.family, linearised(batch, state), adjoint(problem, batch, state)
+        length = _DIFFERENCE / (np.abs(direction[:, : family.size] / batch.scale).max() + 1e-300)
+        x, multipliers = last.at.x + length * direction[:, : family.size], length * direction[:, family.size :]
+        tilted = Iterates(x, last.at.multipliers + multipliers, last.at.active)
+        for sign, system in ((1, linearise(family, batch.scale, state.parameters, tilted)), (-1, last)):
+            push = family.assembly.by_parameters(system.at.x, state.parameters, system.at.multipliers, batch.moving)
+            pushes, motions = (
+                part.transpose(1, 0, 2).reshape(batch.moving, -1) for part in (push, system.step_for(push))
+            )
+            total[batch.index.T, batch.index] += sign / length * (pushes @ motions.T)
+    return total

@@ -121,7 +121,8 @@ class Predictor:
         found: dict[str, str] = {}
         for batch, state in zip(solved.batches, solved.states) if directions.size else ():
             sampler = Sampler(batch.direct, batch.recording, tuple(names))
-            values, jacobian = response(batch, state, sampler, tangent_at(batch, state)[0])
+            values = sampler.values(state.iterates.x, state.parameters)
+            jacobian = response(batch, state, sampler, tangent_at(batch, state)[0])
             trial = np.repeat(sampler.trial, len(names))
             effects = batch.spread_out(jacobian[:, : batch.index.shape[1]], trial, len(directions)) @ directions
             spreads = np.array([self._spreads.get(name, np.abs(v).max() or 1.0) for name, v in zip(names, values.T)])

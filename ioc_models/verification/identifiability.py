@@ -96,7 +96,9 @@ def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
         same = (active == state.iterates.active).all()
         iterates = replace(state.iterates, active=active)
         states.append(
-            state if same else replace(state, iterates=iterates, last=Linearised(system, system.factor(active)))
+            state
+            if same
+            else replace(state, iterates=iterates, last=Linearised(iterates, system, system.factor(active)))
         )
     return None if all(new is old for new, old in zip(states, point.states)) else Point(point.values, states)
 

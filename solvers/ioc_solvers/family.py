@@ -55,11 +55,11 @@ class Family:
     lower: Array
     upper: Array
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.assembly.size
 
-    @property
+    @cached_property
     def row_count(self) -> int:
         return self.assembly.row_count
 

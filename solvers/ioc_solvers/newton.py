@@ -24,6 +24,7 @@ _MOST_CHANGES = 60
 class Linearised:
     """The KKT system of all instances, and its factorisation for their active rows."""
 
+    at: Iterates
     system: KktSystem
     step_for: Callable[[Array], Array]
 
@@ -52,7 +53,7 @@ def system_at(family: Family, scale: Array, parameters: Array, iterates: Iterate
 
 def linearise(family: Family, scale: Array, parameters: Array, iterates: Iterates) -> Linearised:
     system = system_at(family, scale, parameters, iterates)
-    return Linearised(system, system.factor(iterates.active))
+    return Linearised(iterates, system, system.factor(iterates.active))
 
 
 def _wrong_rows(system: KktSystem, active: Array, step: Array, multipliers: Array, changes: Array) -> Array:
@@ -116,12 +117,13 @@ def newton(
     system = last = None
     remaining = iterations
     while remaining > 0:
-        system = system or system_at(family, scale, parameters, Iterates(x, multipliers, active))
+        here = Iterates(x, multipliers, active)
+        system = system or system_at(family, scale, parameters, here)
         if descend:
             shift = system.convexifying_shift(active, shift)
             convex &= shift == 0
             failed |= convex_only & ~convex
-        last = Linearised(system, system.factor(active, shift))
+        last = Linearised(here, system, system.factor(active, shift))
         solution = last.step_for(system.residual(multipliers)[:, None, :])[:, 0]
         step, dual_step = solution[:, :size], solution[:, size:]
         dual_size = largest(dual_step / system.multiplier_scale)
@@ -148,8 +150,13 @@ def newton(
 
         trusted = (shift == 0) & (step_size < np.minimum(0.5, 0.9 * previous)) | (not descend)
         searched = np.flatnonzero(moving & ~converged & ~(trusted & (step_size < 1e-2)))
-        lengths = moving.astype(float)
-        if searched.size:
+        lengths, ahead = moving.astype(float), None
+        if searched.size and trusted.all() and moving.all():
+            # Such steps only have to reach finite values, which the next system shows anyway.
+            reached = Iterates(family.inside(x + step, scale), (multipliers + dual_step) * active, active)
+            ahead = system_at(family, scale, parameters, reached)
+            ahead = ahead if ahead.finite.all() else None
+        if searched.size and not ahead:
             lengths *= _step_lengths(system, parameters, x, step, multipliers + dual_step, searched, trusted)
             failed |= moving & (lengths == 0)
         if not moving.all():
@@ -158,7 +165,7 @@ def newton(
         x = family.inside(x + lengths[:, None] * step, scale)
         previous = np.where(moving, step_size, previous)
         if moving.any():
-            system, remaining = None, remaining - 1
+            system, remaining = ahead, remaining - 1
 
         pending = np.flatnonzero(~converged & ~failed)
         if not pending.size:
