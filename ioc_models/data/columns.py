@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,11 @@ def find_columns(present: Iterable[Hashable], names: Sequence[str], source: str 
     return found
 
 
+def column_at(frame: pd.DataFrame, position: int) -> "pd.Series[Any]":
+    """A column that `find_columns` found, whose label is therefore unique. pandas finds a label faster."""
+    return frame[frame.columns[position]]
+
+
 def numbers(column: "pd.Series[float]") -> Array:
     """Floats, with NaN for empty cells."""
     if column.dtype.kind in "Mm":
@@ -49,7 +55,7 @@ def numbers(column: "pd.Series[float]") -> Array:
     if column.dtype.kind == "c":
         raise DataError(f"The column {column.name!r} holds complex numbers. Keep the real part.")
     parsed = column if column.dtype.kind in "fiub" else pd.to_numeric(column.astype(object), errors="coerce")
-    values = parsed.to_numpy(float, na_value=np.nan)
+    values = np.asarray(parsed.values) if parsed.dtype == float else parsed.to_numpy(float, na_value=np.nan)
     wrong = np.isinf(values)
     if parsed is not column:
         blank = column.isna() | column.astype(str).str.strip().str.lower().isin(["", "nan"])

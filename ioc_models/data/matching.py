@@ -91,7 +91,7 @@ def matched_values(direct: DirectProblem, recording: Recording) -> Array:
             )
     values = matcher.evaluate(cells, recording.givens)[0]
     estimated = len(declaration.of_kind("estimated"))
-    values[:, :estimated] = np.nan_to_num(values[:, :estimated], posinf=0, neginf=0)
+    values[:, :estimated][~np.isfinite(values[:, :estimated])] = 0.0
     undefined = np.flatnonzero(~np.isfinite(values).all(axis=1))
     if undefined.size:
         raise DataError(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models import limits
-from ioc_models.data.columns import find_columns, numbers
+from ioc_models.data.columns import column_at, find_columns, numbers
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, listed
 from ioc_solvers import Array
@@ -77,7 +77,7 @@ class Recording:
 
 def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, "pd.Index[Any]"]:
     """A label column as codes and distinct labels, in order of appearance."""
-    column = frame.iloc[:, position]
+    column = column_at(frame, position)
     codes, labels = pd.factorize(column)
     if (codes < 0).any():
         raise DataError(
@@ -90,7 +90,7 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
     if "time" not in found:
         raise DataError(f"A trajectory needs a column 'time'. The table has {listed(list(frame.columns), 12)}.")
     codes, labels = labels_of(frame, found["trial"]) if "trial" in found else (np.zeros(len(frame), int), pd.Index([0]))
-    time = numbers(frame.iloc[:, found["time"]])
+    time = numbers(column_at(frame, found["time"]))
     if np.isnan(time).any():
         raise DataError(
             f"The column 'time' is empty in row {frame.index[int(np.isnan(time).argmax())]}. Fill it in, "
@@ -183,7 +183,7 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
         phase, durations = _timing(declaration, labels, starts, time)
 
     def read(name: str) -> Array:
-        return numbers(frame.iloc[:, found[name]])[rows]
+        return numbers(column_at(frame, found[name]))[rows]
 
     givens = [_per_trial(name, read(name), starts, labels, unit) for name in given_names]
     values = {name: read(name) for name in declaration.columns if name in found}

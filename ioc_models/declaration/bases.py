@@ -1,34 +1,39 @@
 """The function spaces of a free-form additive cost."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
-from typing import Protocol
+from typing import Any, Protocol
 
 import casadi as ca
+import numpy as np
 
 from ioc_models import limits
+from ioc_models.declaration.record import stack
 from ioc_models.errors import ModelError
 from ioc_solvers.tape import SX_ARITHMETIC
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """Standardised functions by label. `to_original` converts their coefficients; None keeps them.
+    """Standardised functions, and their labels. `to_original` converts their coefficients to those that users see.
 
     With `are_powers`, they are the powers of the first one, which Horner's rule sums in fewer steps.
     """
 
-    functions: Mapping[str, ca.SX]
-    to_original: ca.SX | None = None
+    labels: Sequence[str]
+    functions: Any
+    to_original: ca.SX
     linear: bool = True
     needs_data: bool = False
     are_powers: bool = False
 
     def combined(self, coefficients: list[ca.SX], functions: ca.SX) -> ca.SX:
         if not self.are_powers:
-            return ca.dot(ca.vcat(coefficients), functions)
+            return ca.dot(stack(coefficients), functions)
         total, variable = ca.SX(0), functions[0]
         for coefficient in reversed(coefficients):
             total = SX_ARITHMETIC["mul"](SX_ARITHMETIC["add"](total, coefficient), variable)
@@ -36,7 +41,21 @@ class Expansion:
 
 
 class Basis(Protocol):
-    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion: ...
+    def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
+        """`settings` are the mean, the spread, the least and the greatest value of x."""
+
+
+@cache
+def _powers(degree: int) -> ca.Function:
+    x, settings = ca.SX.sym("x"), ca.SX.sym("setting", 4)
+    mean, factor, degrees = settings[0], 1 / settings[1], np.arange(1, degree + 1)
+    powers = stack(accumulate([(x - mean) * factor] * degree, operator.mul))
+    # The binomial theorem, less the constant term.
+    binomials = ca.DM([[math.comb(j, i) for j in degrees] for i in degrees])
+    shifts = (-mean) ** ca.DM(np.maximum(degrees - degrees[:, None], 0))
+    return ca.Function(
+        "powers", [x, settings], [powers, binomials * shifts * factor ** ca.DM(np.tile(degrees, (degree, 1)))]
+    )
 
 
 @dataclass(frozen=True)
@@ -48,19 +67,10 @@ class Polynomial:
     def __post_init__(self) -> None:
         limits.whole_number("degree", self.degree, 2, limits.BASIS_SIZE)
 
-    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
-        times, divide = SX_ARITHMETIC["mul"], SX_ARITHMETIC["div"]
-        factor = divide(ca.SX(1), spread)
-        powers = accumulate([times(SX_ARITHMETIC["sub"](x, mean), factor)] * self.degree, times)
-        # The binomial theorem, less the constant term.
-        shifts = list(accumulate([SX_ARITHMETIC["neg"](mean)] * self.degree, times, initial=ca.SX(1)))
-        to_original = ca.SX.zeros(self.degree, self.degree)
-        for j, scale in enumerate(accumulate([factor] * self.degree, times), 1):
-            for i in range(1, j + 1):
-                to_original[i - 1, j - 1] = times(times(ca.SX(math.comb(j, i)), shifts[j - i]), scale)
-        return Expansion(
-            {"x" if k == 1 else f"x^{k}": power for k, power in enumerate(powers, 1)}, to_original, are_powers=True
-        )
+    def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
+        labels = ["x", *(f"x^{k}" for k in range(2, self.degree + 1))]
+        powers, to_original = _powers(self.degree).call([x, settings])
+        return Expansion(labels, powers, to_original, are_powers=True)
 
 
 @dataclass(frozen=True)
@@ -75,14 +85,20 @@ class Exponential:
         if not isinstance(self.rates, int) and not all(rate and math.isfinite(rate) for rate in self.rates):
             raise ModelError(f"The rates of Exponential must be finite and not zero, not {self.rates}.")
 
-    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
+    def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
+        mean, spread = settings[0], settings[1]
         standard = (x - mean) / spread
         if isinstance(self.rates, int):
-            functions = {f"exp({k / 2:g}z)": ca.exp(k / 2 * standard) for k in range(1, self.rates + 1)}
-            return Expansion({"x": standard, **functions}, _only_linear_converted(spread, self.rates), needs_data=True)
-        functions = {f"exp({rate:g}x)": ca.exp(float(rate) * (x - mean)) for rate in self.rates}
-        factors = ca.vertcat(1 / spread, ca.exp(-ca.DM(list(self.rates)) * mean))
-        return Expansion({"x": standard, **functions}, ca.diag(factors))
+            rates = np.arange(1, self.rates + 1) / 2
+            labels, functions = [f"exp({rate:g}z)" for rate in rates], ca.exp(ca.DM(rates) * standard)
+            factors = ca.SX.ones(self.rates)
+        else:
+            labels, column = [f"exp({rate:g}x)" for rate in self.rates], ca.DM(list(self.rates))
+            functions, factors = ca.exp(column * (x - mean)), ca.exp(-column * mean)
+        to_original = ca.diag(stack([1 / spread, factors]))
+        return Expansion(
+            ["x", *labels], stack([standard, functions]), to_original, needs_data=isinstance(self.rates, int)
+        )
 
 
 @dataclass(frozen=True)
@@ -97,14 +113,15 @@ class BSpline:
     def __post_init__(self) -> None:
         limits.whole_number("pieces", self.pieces, 1, limits.BASIS_SIZE)
 
-    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
+    def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
+        mean, spread, least, greatest = ca.vertsplit(settings)
         width = (greatest - least) / self.pieces
         position = (x - least) / width
         cubes = ca.fmax(position - ca.DM(range(self.pieces + 1)), 0) ** 3 / 6
         ramps = ca.vertcat(position**2 / 2, cubes[:-1] - cubes[1:], 0)  # twice integrated, as each hat must be
-        hats = ca.vertsplit(ramps[:-1] - ramps[1:])
-        functions = {"x": (x - mean) / spread} | {f"knot{k}": hat for k, hat in enumerate(hats)}
-        return Expansion(functions, ca.diag(ca.vertcat(1 / spread, ca.repmat(width**-2, len(hats)))), needs_data=True)
+        labels = ["x", *(f"knot{k}" for k in range(self.pieces + 1))]
+        to_original = ca.diag(ca.vertcat(1 / spread, ca.repmat(width**-2, self.pieces + 1)))
+        return Expansion(labels, stack([(x - mean) / spread, ramps[:-1] - ramps[1:]]), to_original, needs_data=True)
 
 
 @dataclass(frozen=True)
@@ -119,10 +136,6 @@ class Functions:
         if self.linear and "x" in self.functions:
             raise ModelError("The linear term 'x' is added for you. Remove yours, or pass linear=False.")
 
-    def expand(self, x: ca.SX, mean: ca.SX, spread: ca.SX, least: ca.SX, greatest: ca.SX) -> Expansion:
-        functions = {label: function(x) for label, function in self.functions.items()}
-        return Expansion({"x": x, **functions} if self.linear else functions, linear=self.linear)
-
-
-def _only_linear_converted(spread: ca.SX, others: int) -> ca.SX:
-    return ca.diag(ca.vertcat(1 / spread, ca.SX.ones(others)))
+    def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
+        functions = ({"x": x} if self.linear else {}) | {label: f(x) for label, f in self.functions.items()}
+        return Expansion(list(functions), list(functions.values()), ca.SX.eye(len(functions)), linear=self.linear)

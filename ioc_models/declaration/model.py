@@ -8,18 +8,19 @@ from typing import Any, Literal, Self, TypeAlias
 import casadi as ca
 
 from ioc_models import limits
-from ioc_models.declaration.bases import Basis, Expansion, Functions
+from ioc_models.declaration.bases import Basis, Functions
 from ioc_models.declaration.expressions import as_column, per_name, refuse_nan, sides
 from ioc_models.declaration.record import (
     DECIDED,
+    SETTINGS,
     SIGNALS,
     TIME_VARYING,
     AdditiveTerm,
     Constraint,
     Declaration,
     Kind,
+    Leaves,
     Symbol,
-    leaves,
     stack,
 )
 from ioc_models.declaration.text import from_text, to_text
@@ -49,6 +50,7 @@ class Model:
         self._simplexes: list[tuple[str, ...]] = []
         self._additive: list[AdditiveTerm] = []
         self._relations = 0
+        self._leaves = Leaves()
         self._declaration: Declaration | None = None
 
     def variable(
@@ -117,28 +119,28 @@ class Model:
         bases = list(basis) if isinstance(basis, Sequence) else [basis] * len(entries)
         if len(bases) != len(entries) or not all(hasattr(each, "expand") for each in bases):
             raise ModelError(f"m.additive needs one basis, such as ioc.Polynomial(4), or a list of {len(entries)}.")
-        first: dict[int, tuple[Expansion, list[ca.SX], list[ca.SX]]] = {}
         costs = []
         for entry, each in zip(entries, bases):
             symbol = self._symbols.get(entry.element_hash())
             if symbol is None or symbol.kind not in ("variable", *SIGNALS):
                 raise ModelError(f"m.additive takes declared variables, not {entry}. Declare a variable for it.")
-            parts = [self._add(f"{symbol.name}:{part}", "setting") for part in ("mean", "spread", "least", "greatest")]
-            settings = stack(parts)
-            if id(each) in first and not isinstance(each, Functions):  # a user's function may name a variable
-                expansion, arguments, expanded = first[id(each)]
-                functions, to_original = ca.substitute(expanded, arguments, [entry, settings])
-            else:
-                expansion = each.expand(entry, *parts)
-                functions = self._checked(list(expansion.functions.values()), f"The basis of {symbol.name}")
-                to_original = ca.SX.eye(functions.numel()) if expansion.to_original is None else expansion.to_original
-                first[id(each)] = expansion, [entry, settings], [functions, to_original]
-            names = tuple(self._new_names([f"{symbol.name}:{label}" for label in expansion.functions], self._unknowns))
+            settings = stack(self._add(f"{symbol.name}:{part}", "setting") for part in SETTINGS)
+            expansion = each.expand(entry, settings)
+            functions = expansion.functions
+            if isinstance(each, Functions):
+                functions = self._checked(functions, f"The basis of {symbol.name}")
+            names = tuple(self._new_names([f"{symbol.name}:{label}" for label in expansion.labels], self._unknowns))
             self._unknowns |= {name: self._add(name, "unknown") for name in names}
             costs.append(expansion.combined([self._unknowns[name] for name in names], functions))
             self._additive.append(
                 AdditiveTerm(
-                    symbol.name, names, functions, settings, to_original, expansion.linear, expansion.needs_data
+                    symbol.name,
+                    names,
+                    functions,
+                    settings,
+                    expansion.to_original,
+                    expansion.linear,
+                    expansion.needs_data,
                 )
             )
         return reduce(SX_ARITHMETIC["add"], costs, ca.SX(0))
@@ -193,6 +195,7 @@ class Model:
                 tuple(self._simplexes),
                 tuple(self._additive),
             )
+            self._declaration.cache["leaves"] = self._leaves
         return self._declaration
 
     @classmethod
@@ -282,21 +285,21 @@ class Model:
             among.append(Constraint(label, expression, inequality))
 
     def _symbols_in(self, expression: ca.SX) -> list[Symbol]:
-        return [self._symbols[node.element_hash()] for node in leaves(expression)]
+        return [self._symbols[node] for node in self._leaves(expression)]
 
     def _checked(self, expression: Any, where: str) -> ca.SX:
         """Every expression enters the model through here."""
         self._declaration = None
         column = as_column(expression, where)
-        nodes = leaves(column)
-        foreign = [node.name() for node in nodes if node.element_hash() not in self._symbols]
-        if foreign:
+        nodes = self._leaves(column)
+        if not all(node in self._symbols for node in nodes):
+            foreign = [node.name() for node in ca.symvar(column) if node.element_hash() not in self._symbols]
             raise ModelError(
                 f"{where} holds {listed(foreign)}, which this model did not declare. "
                 "A symbol from another model, or from ca.SX.sym, has to be declared again on this one."
             )
         if not column.is_symbolic():
-            refuse_nan(column, nodes, where)
+            refuse_nan(column, [self._symbols[node].sx for node in nodes], where)
         return column
 
     def _scalar(self, expression: Any, where: str) -> ca.SX:

@@ -25,6 +25,8 @@ Kind = Literal[
     "duration",
     "setting",  # parameters of a trial's problem
 ]
+_FEW = 5
+SETTINGS = ("mean", "spread", "least", "greatest")  # of the column of a free-form term
 SIGNALS = ("state", "control", "path")
 TIME_VARYING = (*SIGNALS, "phase")
 DECIDED = ("variable", *SIGNALS, "at", "integral")
@@ -76,6 +78,23 @@ class AdditiveTerm:
     needs_data: bool  # the functions that users see depend on the settings too
 
 
+class Leaves:
+    """Finds the symbols in expressions, by their nodes' numbers. Each step asks about the same few, so it remembers."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[ca.SX, list[int]]] = {}  # holding the expression keeps its number its own
+
+    def __call__(self, expression: ca.SX) -> list[int]:
+        if expression.nnz() != 1 or not expression.is_scalar():
+            return [] if expression.is_constant() else [node.element_hash() for node in ca.symvar(expression)]
+        key = expression.element_hash()
+        if expression.is_symbolic():
+            return [key]
+        if key not in self._known:
+            self._known[key] = ca.SX(expression), [node.element_hash() for node in ca.symvar(expression)]
+        return self._known[key][1]
+
+
 @dataclass(frozen=True, eq=False)
 class Declaration:
     """`constraints` bind the agent. `restrictions` and `penalties` bind the fit, and hold unknowns alone."""
@@ -110,8 +129,8 @@ class Declaration:
 
     def symbols_in(self, expression: ca.SX) -> list[Symbol]:
         """Those of this declaration. A transcription's own helpers are left out."""
-        found = (self._by_node.get(node.element_hash()) for node in leaves(expression))
-        return [symbol for symbol in found if symbol is not None]
+        leaves = self.cache.setdefault("leaves", Leaves())
+        return [self._by_node[node] for node in leaves(expression) if node in self._by_node]
 
     @cached_property
     def columns(self) -> dict[str, ca.SX]:
@@ -126,18 +145,21 @@ class Declaration:
         return list(dict.fromkeys([*timing, *self.columns, *(s.name for s in self.of_kind("given")), *groups]))
 
 
-def leaves(expression: ca.SX) -> list[ca.SX]:
-    """The symbols in an expression. Plain symbols are common, and far quicker to take apart than to search."""
-    if expression.is_scalar() and expression.is_symbolic():
-        return [expression]
-    return [] if expression.is_constant() else ca.symvar(expression)
-
-
 def stack(expressions: Iterable[ca.SX | None]) -> ca.SX:
     """A column, also when there is nothing to put in it."""
     parts = [expression for expression in expressions if expression is not None]
-    parts = [part for part in parts if part.size1()] if len(parts) < 4 else parts
-    return parts[0] if len(parts) == 1 else ca.vcat(parts) if parts else ca.SX(0, 1)
+    if len(parts) > _FEW:
+        return ca.vcat(parts)
+    if len(parts) == 1:
+        return parts[0]
+    # Filling a column is quicker than CasADi's choice among the overloads of a concatenation.
+    sizes = [part.size1() for part in parts]
+    column, first = ca.SX(sum(sizes), 1), 0
+    for part, size in zip(parts, sizes):
+        if size:
+            column.set(part, False, first if size == 1 else slice(first, first + size))
+            first += size
+    return column
 
 
 def vector(symbols: Iterable[Symbol]) -> ca.SX:

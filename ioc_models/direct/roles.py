@@ -34,13 +34,13 @@ def _written_out(declaration: Declaration, expression: ca.SX) -> ca.SX:
 def find_roles(declaration: Declaration) -> Roles:
     unknowns = declaration.of_kind("unknown")
 
-    def held(expression: ca.SX) -> set[object]:
-        found = declaration.symbols_in(expression)
+    def held(expressions: list[ca.SX | None]) -> set[object]:
+        found = declaration.symbols_in(stack(expressions)) if expressions else []
         inner = [symbol.definition for symbol in found if symbol.kind in ("at", "integral")]
-        return {*found, *(held(stack(inner)) if inner else ())}
+        return {*found, *(held(inner) if inner else ())}
 
     def flags(expressions: list[ca.SX | None]) -> Array:
-        present = held(stack(expressions)) if expressions else set()
+        present = held(expressions)
         return np.array([symbol in present for symbol in unknowns], bool)
 
     rates = [symbol.definition for symbol in declaration.of_kind("state")]
@@ -65,7 +65,7 @@ def find_roles(declaration: Declaration) -> Roles:
     for one, other in products.T:
         if linear[one] and linear[other]:
             linear[max(one, other)] = False
-    chosen = vector(unknowns[k] for k in np.flatnonzero(linear))
+    chosen = vector(unknowns[k] for k in np.flatnonzero(linear)) if products.size else symbols
     rest = ca.substitute(cost, chosen, ca.SX.zeros(chosen.numel())) if linear.any() else cost
     homogeneous = bool(linear.any()) and not any(s.kind in DECIDED for s in declaration.symbols_in(rest))
     return Roles(in_cost, in_equalities, in_inequalities, in_outputs, linear, homogeneous)

@@ -46,7 +46,8 @@ class _Stack:
         return index
 
     def table(self) -> Array:
-        return np.hstack(self._parts)
+        self._parts = [np.concatenate(self._parts, axis=1)] if len(self._parts) > 1 else self._parts
+        return self._parts[0]
 
 
 @dataclass(frozen=True)
@@ -158,12 +159,12 @@ class Program:
 
     def _primal_dual(self, nlp: Nlp, x: Array, rows: Array, gradient: Array, jacobian: Array, known: Array) -> Iterate:
         """Completes the trials' multipliers with those of the restrictions and bounds that are active."""
-        assembly, count, multipliers = nlp.assembly, len(self.unknowns), np.nan_to_num(known)
+        assembly, count, multipliers = nlp.assembly, len(self.unknowns), np.where(np.isnan(known), 0.0, known)
         remainder = gradient + assembly.transposed_times(jacobian, multipliers[None])[0]
         at_lower, at_upper = x - nlp.lower <= 1e-10 * nlp.scale, nlp.upper - x <= 1e-10 * nlp.scale
         tight = np.minimum(rows - nlp.row_lower, nlp.row_upper - rows) <= 1e-9 * nlp.row_scale
-        active = np.flatnonzero(tight & np.isnan(known))
-        entries = np.isin(assembly.jacobian.rows, active) & (assembly.jacobian.columns < count)
+        tight &= np.isnan(known)
+        active, entries = np.flatnonzero(tight), tight[assembly.jacobian.rows] & (assembly.jacobian.columns < count)
         normals = np.zeros((count, len(active)))
         normals[assembly.jacobian.columns[entries], np.searchsorted(active, assembly.jacobian.rows[entries])] = (
             jacobian[0, entries]

@@ -68,7 +68,7 @@ def noise_by_column(noise: Noise, spreads: Mapping[str, float], known: Sequence[
             raise DataError(f"The noise of {name!r} must be a positive standard deviation, not {value!r}.")
     # Columns left out are taken to be as noisy, for their spread, as the stated ones.
     ratios = [float(stated[name]) / spread for name, spread in spreads.items() if name in stated]
-    ratio = float(np.median(ratios)) if ratios else 1.0
+    ratio = float(np.median(ratios)) if 0 < len(ratios) < len(spreads) else 1.0
     return {name: float(stated.get(name, ratio * spread)) for name, spread in spreads.items()}
 
 

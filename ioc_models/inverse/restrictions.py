@@ -33,9 +33,9 @@ class Restrictions:
         return replace(
             self,
             matrix=np.vstack([self.matrix, matrix]),
-            row_lower=np.append(self.row_lower, np.broadcast_to(lower, count)),
-            row_upper=np.append(self.row_upper, np.broadcast_to(upper, count)),
-            kinds=np.append(self.kinds, [kind] * count),
+            row_lower=np.concatenate([self.row_lower, lower + np.zeros(count)]),
+            row_upper=np.concatenate([self.row_upper, upper + np.zeros(count)]),
+            kinds=np.concatenate([self.kinds, np.full(count, kind)]),
         )
 
     def keeping(self, rows: Array) -> "Restrictions":
@@ -112,7 +112,7 @@ class Restrictions:
         matrix, lower, upper = self.rows_at(values)
         kept = lower == upper
         kept[: len(self.kinds)] &= gauges | (self.kinds != "gauge")
-        return np.vstack([matrix[kept], np.eye(len(values))[self.lower == self.upper]])
+        return np.concatenate([matrix[kept], np.eye(len(values))[self._fixed]]) if self._fixed.any() else matrix[kept]
 
     def leaves_scale(self, positions: Array) -> bool:
         """Whether no bound or normalisation fixes the common factor of these unknowns."""

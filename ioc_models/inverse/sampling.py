@@ -49,29 +49,31 @@ class Sampler:
         indices = self.variables[:, columns[order]].ravel()
         return order, indices.astype(np.int32), np.append(0, np.cumsum(lengths)).astype(np.int32)
 
-    @cached_property
-    def _jacobian_of_picks(self) -> Any:
-        reduction, cells = self._direct.reduction, self._shape[0]
-        if reduction is None:
-            slopes, indices = np.ones(cells), self._flat_picks
-        else:
-            slopes, indices = reduction.basis[self._picks], self.variables.repeat(len(self._columns), axis=0)
-        pointers = np.arange(cells + 1) * (reduction.basis.shape[1] if reduction else 1)
-        return sparse.csr_array((slopes.ravel(), indices.ravel(), pointers), shape=self._shape)
-
     def jacobian(self, x: Array, parameters: Array) -> Any:
         """Sparse, by all trials' variables."""
-        if self._picks is not None:
-            return self._jacobian_of_picks
+        if self._picks is not None and not self._direct.reduction:
+            cells = self._shape[0]
+            return sparse.csr_array((np.ones(cells), self._flat_picks.ravel(), np.arange(cells + 1)), shape=self._shape)
         nonzeros = self.kernel.first(*self._inputs(x, parameters))[3]
         order, indices, pointers = self._structure
         return sparse.csr_array((nonzeros.take(order, axis=1).ravel(), indices, pointers), shape=self._shape)
 
+    def along(self, x: Array, parameters: Array, motion: Array) -> Array:
+        """The change of each cell, as a row, along directions of shape (trials, directions, variables)."""
+        count = motion.shape[1]
+        if self._picks is None:
+            return np.asarray(self.jacobian(x, parameters) @ motion.transpose(0, 2, 1).reshape(-1, count))
+        reduction, moves = self._direct.reduction, motion.transpose(1, 0, 2)
+        moves = np.dot(moves.reshape(-1, x.shape[1]), reduction.basis.T) if reduction else moves
+        return np.asarray(moves.reshape(count, -1).take(self._flat_picks.ravel(), axis=1).T)
+
     def gradient(self, x: Array, parameters: Array, slopes: Array) -> Array:
         """Of the sum of the cells times `slopes`, by each trial's variables."""
-        jacobian = self.jacobian(x, parameters)
-        weights = jacobian.data * slopes.repeat(np.diff(jacobian.indptr))
-        return np.bincount(jacobian.indices, weights, x.size).reshape(x.shape)
+        if self._picks is None:
+            return np.asarray(slopes.ravel() @ self.jacobian(x, parameters)).reshape(x.shape)
+        size, reduction = len(x) * len(self._direct.owner_of), self._direct.reduction
+        gradient = np.bincount(self._flat_picks.ravel(), slopes.ravel(), size).reshape(len(x), -1)
+        return gradient @ reduction.basis if reduction else gradient
 
     def depends_on(self, count: int) -> bool:
         """Whether the first parameters stand in the columns themselves. No unknown is in an eliminated constraint."""

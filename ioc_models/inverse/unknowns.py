@@ -54,18 +54,15 @@ class Unknowns:
                 f"The experiments' bounds on {self.names[(lower > upper).argmax()]} contradict each other."
             )
 
-        def role(name: str, every: bool = False) -> Array:
-            combine = all if every else any
-            return np.array([combine(getattr(d.roles, name)[k] for d, k in places) for places in owners.values()], bool)
-
-        self.in_cost, self.in_equalities, self.linear = (
-            role("in_cost"),
-            role("in_equalities"),
-            role("linear", every=True),
-        )
-        self.in_outputs = role("in_outputs")
-        self.limits = role("in_inequalities") & ~self.in_equalities & ~self.in_cost
         self.indices = [experiment.index(self.position) for experiment in experiments]
+        flags = np.zeros((5, len(self.names)), bool)
+        for experiment, index in zip(experiments, self.indices):
+            roles = experiment.direct.roles
+            own = np.array([roles.in_cost, roles.in_equalities, roles.in_inequalities, roles.in_outputs, ~roles.linear])
+            flags[:, index] |= own[:, None]
+        self.in_cost, self.in_equalities, in_inequalities, self.in_outputs, nonlinear = flags
+        self.linear = ~nonlinear
+        self.limits = in_inequalities & ~self.in_equalities & ~self.in_cost
         self.free_forms = FreeForms(experiments, self.position, settings)
         self.to_original = self.free_forms.to_original
         self.restrictions = self._restrictions(experiments, lower, upper)
@@ -81,7 +78,7 @@ class Unknowns:
         """The magnitude of each unknown, or of its guess where that is greater. A free-form term counts as a whole."""
         sizes = np.maximum(np.abs(values), self._least_sizes)
         for form in self.free_forms:
-            sizes[form.positions] = sizes[form.positions].max()
+            sizes[form.positions] = max(sizes[form.positions].tolist())
         return np.asarray(sizes)
 
     def _simplexes(self, experiments: Sequence[Experiment]) -> list[frozenset[int]]:

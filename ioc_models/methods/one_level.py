@@ -9,7 +9,7 @@ from ioc_models.formulation.trial import Trial
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.numerics.forward import follow, solve_all
-from ioc_models.numerics.refinement import ROUGH, refine, refine_fully
+from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.residuals import significant_rise
 from ioc_models.numerics.unknown_limits import release_unreached
 
@@ -67,7 +67,7 @@ def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:
     solved = start if start.solved else solve_all(problem, start, thorough=False, tolerance=ROUGH)
     if not solved.solved:
         return start
-    result = refine_fully(problem, solved)
+    result = refine(problem, solved, precision=1e-9)
     job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
     return solve_all(problem, result.here)
 

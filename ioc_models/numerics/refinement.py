@@ -7,7 +7,7 @@ import numpy as np
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.numerics.descent import Descent, Quadratic, descend
 from ioc_models.numerics.forward import follow
-from ioc_models.numerics.sensitivity import Tangent, missing_curvature, summed
+from ioc_models.numerics.sensitivity import Tangent, has_cheap_curvature, missing_curvature, summed
 from ioc_solvers import Array
 from ioc_solvers.newton import TOLERANCE
 
@@ -29,17 +29,26 @@ def rescaled(batch: Batch, state: State, factors: Array) -> State:
 
 
 class Distance:
-    """The loss as a function of the unknowns alone. With `inexact`, a long step is solved only roughly."""
+    """The loss as a function of the unknowns alone. With `inexact`, a long step is solved only roughly.
 
-    def __init__(self, problem: InverseProblem, *, inexact: bool = True, curvature: Array | None = None) -> None:
+    With `newton`, the exact Hessian is taken once near the minimum, where that is cheap, for the last digits.
+    """
+
+    def __init__(self, problem: InverseProblem, *, inexact: bool = True, newton: bool = False) -> None:
         self.problem = problem
-        self._inexact, self._curvature = inexact, curvature
+        self._inexact = inexact
+        self._newton = newton and has_cheap_curvature(problem)
+        self._last_loss, self._curvature = np.inf, np.zeros(0)
         self._tangents: list[Tangent] = []
 
     def quadratic(self, here: Point) -> Quadratic:
         problem = self.problem
         model, self._tangents = summed(problem, here)
-        if self._curvature is not None:
+        if self._newton and self._last_loss < 1.001 * model.loss:
+            missing, self._newton = missing_curvature(problem, here), False
+            self._curvature = model.tamed(missing) if np.isfinite(missing + model.gram).all() else self._curvature
+        self._last_loss = model.loss
+        if self._curvature.size:
             model = replace(model, gram=model.gram + self._curvature)
         return model.penalised(problem.restrictions, here.values)
 
@@ -65,11 +74,10 @@ def refine(
     precision: float = 1e-5,
     iterations: int = 100,
     known: Descent[Point] | None = None,
-    curvature: Array | None = None,
 ) -> Descent[Point]:
     """From a solved point to within about `precision` standard errors of the nearest best fit."""
     return descend(
-        Distance(problem, curvature=curvature),
+        Distance(problem, newton=precision < 1e-8),
         point.values,
         point,
         problem.restrictions,
@@ -80,18 +88,6 @@ def refine(
         known=known,
         negligible=0.02 / problem.degrees_of_freedom,
     )
-
-
-def refine_fully(problem: InverseProblem, point: Point) -> Descent[Point]:
-    """To an NLP solver's tolerance. Where the exact Hessian is cheap, the last steps are Newton's, and far fewer."""
-    plain = problem.unknowns.linear.all() and not problem.loss
-    if not plain or any(batch.estimated or len(batch.index) > 1 for batch in problem.batches):
-        return refine(problem, point, precision=1e-9)
-    near = refine(problem, point, precision=(1e-5 * problem.degrees_of_freedom) ** 0.5)
-    missing = missing_curvature(problem, near.here)
-    curvature = near.model.tamed(missing) if near.model and np.isfinite(missing).all() else None
-    result = refine(problem, near.here, precision=1e-9, curvature=curvature)
-    return replace(result, iterations=near.iterations + result.iterations)
 
 
 def estimate_own_values(problem: InverseProblem, point: Point) -> Descent[Point]:

@@ -71,8 +71,7 @@ def tangent_at(batch: Batch, state: State) -> tuple[Array, Array]:
 
 def response(batch: Batch, state: State, sampler: Sampler, motion: Array) -> Array:
     """The derivative of the sampled values by the moving parameters, one row per cell."""
-    by_variables = sampler.jacobian(state.iterates.x, state.parameters)
-    jacobian: Array = by_variables @ motion[:, :, : batch.family.size].transpose(0, 2, 1).reshape(-1, batch.moving)
+    jacobian = sampler.along(state.iterates.x, state.parameters, motion[:, :, : batch.family.size])
     if sampler.depends_on(batch.moving):
         jacobian += sampler.by_parameters(state.iterates.x, state.parameters, batch.moving)
     return jacobian
@@ -156,6 +155,11 @@ def adjoint(problem: InverseProblem, batch: Batch, state: State) -> Array:
     gradient = batch.sampler.gradient(state.iterates.x, state.parameters, slopes)
     sides = np.concatenate([gradient, np.zeros((len(batch), batch.family.row_count))], axis=1)
     return linearised(batch, state).step_for(sides[:, None])[:, 0]
+
+
+def has_cheap_curvature(problem: InverseProblem) -> bool:
+    shared = not any(batch.estimated or len(batch.index) > 1 for batch in problem.batches)
+    return bool(shared and problem.unknowns.linear.all() and not problem.loss)
 
 
 def missing_curvature(problem: InverseProblem, point: Point) -> Array:

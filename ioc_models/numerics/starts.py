@@ -21,9 +21,9 @@ def _total_cost(problem: InverseProblem, values: Array) -> Array:
 def allowed(problem: InverseProblem, values: Array) -> Array:
     """The same cost in this problem's normalisation, or else the nearest values that the restrictions allow."""
     restrictions = problem.restrictions
-    values = np.clip(values, restrictions.lower, restrictions.upper)
-    for row, kind in zip(restrictions.matrix, restrictions.kinds):
-        if kind in ("simplex", "normalisation") and row @ values > 0:
+    values = values.clip(restrictions.lower, restrictions.upper)
+    for row in restrictions.matrix[(restrictions.kinds == "simplex") | (restrictions.kinds == "normalisation")]:
+        if row @ values > 0:
             members = row != 0
             for form in problem.unknowns.free_forms:
                 members[form.positions] = members[form.positions].any()

@@ -179,9 +179,12 @@ class StationarityResidual:
 
 def triangular(table: Array) -> Array:
     """R of a QR factorisation, square. It keeps the digits that a Gram matrix would lose."""
+    from scipy.linalg import lapack
+
     width = table.shape[1]
     triangle = np.zeros((width, width))
-    if np.isfinite(table.sum()):
-        triangle[: min(table.shape)] = np.linalg.qr(table, mode="r")
-        return triangle
-    return triangle + np.nan
+    if not np.isfinite(table.sum()):
+        return triangle + np.nan
+    if table.size:
+        triangle[: len(table)] = lapack.dgeqrf(table, lwork=64 * width)[0][:width]
+    return triangle * (np.arange(width) >= np.arange(width)[:, None])

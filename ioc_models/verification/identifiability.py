@@ -54,7 +54,8 @@ def _local_model(problem: InverseProblem, point: Point) -> tuple[Quadratic, Arra
         part = sensitivity(problem, batch, state)
         triangles.append(triangular(np.column_stack([part.jacobian, part.residuals])))
         loss, gain, reference = loss + part.loss, gain + part.gain, reference + part.reference
-    triangle = np.nan_to_num(triangles[0] if len(triangles) == 1 else triangular(np.vstack(triangles)))
+    triangle = triangles[0] if len(triangles) == 1 else triangular(np.vstack(triangles))
+    triangle[np.isnan(triangle)] = 0.0
     factor = triangle[:, :-1]
     reference = reference_lengths(problem, point.values, reference)
     return Quadratic(loss, factor.T @ factor, triangle[:, -1] @ factor, reference, gain), factor
