@@ -110,7 +110,9 @@ def batches_of(
     pieces = min(
         count, math.ceil((count * (direct.family.size + direct.family.row_count) + recording.values.size) / _BATCH_SIZE)
     )
-    return [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(whole.trials, pieces)]
+    batches = [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(whole.trials, pieces)]
+    # Long batches are evaluated one parameter at a time.
+    return [replace(b, parameters=np.asfortranarray(b.parameters)) if len(b) > 500 else b for b in batches]
 
 
 def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) -> Batch:

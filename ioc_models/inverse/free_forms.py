@@ -26,11 +26,12 @@ def column_settings(experiments: Sequence[Experiment], column: str) -> Array:
     values = recorded_values(experiments, column)
     if not values.size:
         raise DataError(f"A free-form cost of {column!r} needs that column in the data, to know its range. Add it.")
-    spread, least, greatest = values.std(), values.min(), values.max()
+    mean, least, greatest = values.sum() / len(values), values.min(), values.max()
+    spread = np.sqrt((values - mean) @ (values - mean) / len(values))
     if spread <= 1e-12 * abs(greatest):
         spread = abs(greatest) or 1.0
         least, greatest = least - 1e-3 * spread, greatest + 1e-3 * spread
-    return np.array([values.mean(), spread, least, greatest])
+    return np.array([mean, spread, least, greatest])
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ class Batch:
         own = values[self.index]
         if (base[0, : own.shape[1]] == own[0]).all() and (base[:, : own.shape[1]] == own).all():
             return base
-        filled = base.copy()
+        filled = base.copy(order="K")
         filled[:, : own.shape[1]] = own
         return filled
 

@@ -15,6 +15,7 @@ class Sampler:
     """Rows of its matrices run over the samples and, within each, over the columns.
 
     Where every cell is one of the transcription's coefficients, it is picked, and nothing symbolic is built.
+    Only a static problem has both picks and a reduction.
     """
 
     def __init__(self, direct: DirectProblem, recording: Recording, columns: tuple[str, ...]) -> None:
@@ -64,7 +65,9 @@ class Sampler:
         if self._picks is None:
             return np.asarray(self.jacobian(x, parameters) @ motion.transpose(0, 2, 1).reshape(-1, count))
         reduction, moves = self._direct.reduction, motion.transpose(1, 0, 2)
-        moves = np.dot(moves.reshape(-1, x.shape[1]), reduction.basis.T) if reduction else moves
+        if reduction:
+            moves = np.dot(moves.reshape(-1, x.shape[1]), reduction.basis[self._picks[0]].T)
+            return np.asarray(moves.reshape(count, -1).T)
         return np.asarray(moves.reshape(count, -1).take(self._flat_picks.ravel(), axis=1).T)
 
     def gradient(self, x: Array, parameters: Array, slopes: Array) -> Array:

@@ -67,7 +67,9 @@ def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:
     solved = start if start.solved else solve_all(problem, start, thorough=False, tolerance=ROUGH)
     if not solved.solved:
         return start
-    result = refine(problem, solved, precision=1e-9)
+    # The solver's tolerance is on the gradient, which a greater misfit makes steeper one standard error away.
+    misfit = problem.loss_at(solved) * problem.cells / problem.signal
+    result = refine(problem, solved, precision=1e-9 / max(1.0, 40 * misfit) ** 0.5)
     job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
     return solve_all(problem, result.here)
 

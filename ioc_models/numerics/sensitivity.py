@@ -66,7 +66,8 @@ def tangent_at(batch: Batch, state: State) -> tuple[Array, Array]:
     push = batch.family.assembly.by_parameters(
         state.iterates.x, state.parameters, state.iterates.multipliers, batch.moving
     )
-    return last.step_for(push), np.einsum("tkn,tn->tk", push * push, last.system.equation_factor**2)
+    scaled = push * last.system.equation_factor[:, None]
+    return last.step_for(push), np.einsum("tkn,tkn->tk", scaled, scaled)
 
 
 def response(batch: Batch, state: State, sampler: Sampler, motion: Array) -> Array:
@@ -118,8 +119,9 @@ def sensitivity(problem: InverseProblem, batch: Batch, state: State) -> Sensitiv
         before = residuals @ residuals
         jacobian, residuals, own = _without_own(batch, trial, jacobian, residuals)
         gain = max(float(before - residuals @ residuals), 0.0)
-    pushes = batch.spread_out(pushes[:, :shared], np.arange(len(batch)), size).sum(axis=0)
-    reference = pushes * problem.signal / problem.cells
+    reference = np.full(len(batch), problem.signal / problem.cells) @ batch.spread_out(
+        pushes[:, :shared], np.arange(len(batch)), size
+    )
     result = Sensitivity(
         loss, gain, residuals, batch.spread_out(jacobian, trial, size), reference, Tangent(motion, own)
     )

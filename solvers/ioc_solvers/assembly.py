@@ -54,9 +54,13 @@ class SparseSum:
 
     def __init__(self, rows: Array, columns: Array, height: int, always: Array | None = None) -> None:
         keys = columns * height + rows
-        distinct, position = np.unique(keys if always is None else np.append(keys, always), return_inverse=True)
+        keys = keys if always is None else np.concatenate([keys, always])
+        order = keys.argsort(kind="stable")
+        ordered, new, position = keys[order], np.ones(len(keys), bool), np.empty(len(keys), int)
+        np.not_equal(ordered[1:], ordered[:-1], out=new[1:])
+        distinct, position[order] = ordered[new], new.cumsum() - 1
         self.columns, self.rows = np.divmod(distinct, max(height, 1))
-        self.add = Scatter(position[: len(keys)], len(distinct))
+        self.add = Scatter(position[: len(rows)], len(distinct))
 
 
 @dataclass
