@@ -21,6 +21,7 @@ from ioc_models.declaration.record import (
     Kind,
     Leaves,
     Symbol,
+    scalars,
     stack,
 )
 from ioc_models.declaration.text import from_text, to_text
@@ -75,7 +76,7 @@ class Model:
         column = self._checked(expression, f"The output {listed(labels)}")
         if column.numel() != len(labels):
             raise ModelError(f"The output {listed(labels)} has {len(labels)} names for {column.numel()} expressions.")
-        entries = dict(zip(labels, ca.vertsplit(column)))
+        entries = dict(zip(labels, scalars(column)))
         self._outputs |= entries
         self._columns |= entries
         self._angles += labels if angle else []
@@ -94,7 +95,7 @@ class Model:
         self._relations += 1
         label = f"match {self._relations}"
         column = self._checked(expression, "The matched expression")
-        for position, entry in enumerate(ca.vertsplit(column)):
+        for position, entry in enumerate(scalars(column)):
             kinds = {symbol.kind for symbol in self._symbols_in(entry)}
             if kinds & {*TIME_VARYING, "integral"} or not kinds & {"variable", "at"}:
                 raise ModelError(
@@ -102,7 +103,7 @@ class Model:
                     "For a function of time, match m.at_start(...), m.at_end(...) or m.at(...)."
                 )
             value = self._add(f"{label}[{position}]", "estimated" if estimate else "matched", definition=entry)
-            self._constraints.append(Constraint(label, entry - value, inequality=False))
+            self._constraints.append(Constraint(label, SX_ARITHMETIC["sub"](entry, value), inequality=False))
 
     def weighted(self, costs: Mapping[str, Any], *, per: str | None = None, normalise: bool = True) -> ca.SX:
         """A sum of costs with unknown non-negative weights, which add up to 1 unless `normalise` is false."""
@@ -115,7 +116,7 @@ class Model:
 
     def additive(self, x: Any, basis: Basis | Sequence[Basis]) -> ca.SX:
         """An unknown function of each entry of x, summed. Give one basis, or one for each entry."""
-        entries = ca.vertsplit(self._checked(x, "The argument of m.additive"))
+        entries = scalars(self._checked(x, "The argument of m.additive"))
         bases = list(basis) if isinstance(basis, Sequence) else [basis] * len(entries)
         if len(bases) != len(entries) or not all(hasattr(each, "expand") for each in bases):
             raise ModelError(f"m.additive needs one basis, such as ioc.Polynomial(4), or a list of {len(entries)}.")
@@ -277,7 +278,7 @@ class Model:
         where = f"The {label}"
         entries = list(sides(relation, where))
         differences = self._checked(stack(entry[0] for entry in entries) - stack(entry[1] for entry in entries), where)
-        for expression, (_, _, inequality) in zip(ca.vertsplit(differences), entries):
+        for expression, (_, _, inequality) in zip(scalars(differences), entries):
             kinds = {symbol.kind for symbol in self._symbols_in(expression)}
             if kinds != {"unknown"} and not kinds.intersection(DECIDED):
                 raise ModelError(f"{where} holds nothing that the agent decides: {str(expression)[:80]}. Remove it.")

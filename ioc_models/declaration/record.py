@@ -91,7 +91,7 @@ class Leaves:
         if expression.is_symbolic():
             return [key]
         if key not in self._known:
-            self._known[key] = ca.SX(expression), [node.element_hash() for node in ca.symvar(expression)]
+            self._known[key] = expression[0], [node.element_hash() for node in ca.symvar(expression)]
         return self._known[key][1]
 
 
@@ -160,6 +160,12 @@ def stack(expressions: Iterable[ca.SX | None]) -> ca.SX:
             column.set(part, False, first if size == 1 else slice(first, first + size))
             first += size
     return column
+
+
+def scalars(column: ca.SX) -> list[ca.SX]:
+    """The entries of a dense column."""
+    size = column.size1()
+    return ca.vertsplit(column) if size > _FEW else [column[k] for k in range(size)]
 
 
 def vector(symbols: Iterable[Symbol]) -> ca.SX:

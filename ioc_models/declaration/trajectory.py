@@ -9,7 +9,7 @@ import casadi as ca
 
 from ioc_models import limits
 from ioc_models.declaration.model import Model, Names, Static
-from ioc_models.declaration.record import TIME_VARYING, Declaration, Kind, Symbol, stack, vector
+from ioc_models.declaration.record import TIME_VARYING, Declaration, Kind, Symbol, scalars, stack, vector
 from ioc_models.declaration.transcriptions import Shooting, Transcription
 from ioc_models.errors import ModelError
 
@@ -71,8 +71,8 @@ class Trajectory(Model):
 
     def dynamics(self, states: Any, rate: Any) -> None:
         """Set the time derivative of states."""
-        entries = ca.vertsplit(self._checked(states, "The first argument of m.dynamics"))
-        rates = ca.vertsplit(self._checked(rate, "The dynamics"))
+        entries = scalars(self._checked(states, "The first argument of m.dynamics"))
+        rates = scalars(self._checked(rate, "The dynamics"))
         if len(entries) != len(rates):
             raise ModelError(f"m.dynamics has {len(entries)} states and {len(rates)} rates. Give one rate for each.")
         for entry, definition in zip(entries, rates):
@@ -109,7 +109,7 @@ class Trajectory(Model):
         return self._functional("integral", expression, 0.0)
 
     def _functional(self, kind: Kind, expression: Any, phase: float) -> ca.SX:
-        entries = ca.vertsplit(self._checked(expression, f"The argument of m.{kind}"))
+        entries = scalars(self._checked(expression, f"The argument of m.{kind}"))
         names = (f"{kind}_{len(self._symbols)}" for _ in entries)
         return stack(self._add(name, kind, definition=entry, phase=phase) for name, entry in zip(names, entries))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import Constraint
+from ioc_models.declaration.record import Constraint, stack
 from ioc_models.errors import ModelError
 from ioc_solvers import Array
 from ioc_solvers.arrays import largest, positive_or
@@ -19,14 +19,15 @@ _LARGEST = 400  # beyond this, a dense basis costs more than the constraints tha
 
 @dataclass(frozen=True)
 class Reduction:
-    """coefficients = offset(parameters) + basis · variables satisfies matrix · coefficients = right side."""
+    """coefficients = inverse · sides(parameters) + basis · variables satisfies matrix · coefficients = sides."""
 
     variables: ca.SX
     coefficients: ca.SX
     basis: Array
     matrix: Array
     eliminated: Array
-    offset_and_sides: Compiled
+    inverse: Array
+    sides: Compiled
 
     def applied(
         self, declared: ca.SX, cost: ca.SX, rows: ca.SX, constraints: Sequence[Constraint]
@@ -37,18 +38,19 @@ class Reduction:
         return cost, rows, [constraints[k] for k in kept]
 
     def expand(self, x: Array, parameters: Array) -> Array:
-        return np.asarray(self.offset_and_sides(parameters)[0] + x @ self.basis.T)
+        return np.asarray(self.sides(parameters)[0] @ self.inverse.T + x @ self.basis.T)
 
     def reduce(self, coefficients: Array, parameters: Array, scale: Array) -> Array:
         """The nearest feasible point, with distances in units of `scale`."""
         projector = null_space(self.basis / scale[:, None], 1e-15)[1] / scale
-        return np.asarray((coefficients - self.offset_and_sides(parameters)[0]) @ projector.T)
+        return np.asarray((coefficients - self.sides(parameters)[0] @ self.inverse.T) @ projector.T)
 
     def contradicted(self, parameters: Array) -> Array:
         """The trials in which constraints that repeat each other have different right sides."""
         if len(self.matrix) + self.basis.shape[1] == len(self.basis):
             return np.zeros(len(parameters), bool)
-        offset, sides = self.offset_and_sides(parameters)
+        sides = self.sides(parameters)[0]
+        offset = sides @ self.inverse.T
         return np.asarray(
             largest(offset @ self.matrix.T - sides) > 1e-8 * largest(np.abs(offset) @ np.abs(self.matrix.T))
         )
@@ -108,11 +110,6 @@ def _steady_directions(
     return directions[0], pivots, steady
 
 
-def _times(matrix: Array, column: ca.SX) -> ca.SX:
-    """SX drops products with zero by itself."""
-    return ca.mtimes(ca.SX(matrix), column)
-
-
 def eliminate(
     coefficients: ca.SX,
     rows: ca.SX,
@@ -122,7 +119,10 @@ def eliminate(
     *,
     orthonormal: bool,
 ) -> Reduction | None:
-    """Eliminates the equalities that hold no unknown and whose gradient keeps its direction from trial to trial."""
+    """Eliminates the equalities that hold no unknown and whose gradient keeps its direction from trial to trial.
+
+    `unknowns` counts the leading parameters that have to be looked for.
+    """
     size = coefficients.numel()
     eliminated = np.array([not constraint.inequality for constraint in constraints], bool)
     if size > _LARGEST or not eliminated.any():
@@ -140,9 +140,10 @@ def eliminate(
     if not basis.shape[1]:
         remedy = "Raise the degree of the path" if orthonormal else "Remove a constraint, or add a variable"
         raise ModelError(f"The constraints fix everything, so the cost decides nothing. {remedy}.")
-    lengths = jacobian.nz[(pivots[chosen] * len(pivots) + chosen).tolist()]
-    sides = SX_ARITHMETIC["div"](SX_ARITHMETIC["neg"](rows[chosen.tolist(), 0]), lengths.reshape((len(chosen), 1)))
-    sides = ca.substitute(sides, coefficients, ca.SX.zeros(size))
-    offset, variables = _times(inverse, sides), ca.SX.sym("free", basis.shape[1])
-    expanded = SX_ARITHMETIC["add"](offset, _times(basis, variables))
-    return Reduction(variables, expanded, basis, matrix, eliminated, Compiled([parameters], [offset, sides]))
+    lengths = jacobian.get(False, (pivots[chosen] * len(pivots) + chosen).tolist())
+    sides = SX_ARITHMETIC["div"](
+        SX_ARITHMETIC["neg"](rows[chosen.tolist(), 0]), lengths if lengths.is_column() else lengths.T
+    )
+    sides, variables = ca.substitute(sides, coefficients, ca.SX.zeros(size)), ca.SX.sym("free", basis.shape[1])
+    expanded = ca.mtimes(ca.SX(np.hstack([inverse, basis])), stack([sides, variables]))  # products with zero vanish
+    return Reduction(variables, expanded, basis, matrix, eliminated, inverse, Compiled([parameters], [sides]))

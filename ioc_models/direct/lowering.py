@@ -8,6 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import SIGNALS, TIME_VARYING, Constraint, Declaration, Symbol, stack, vector
+from ioc_models.direct.roles import Roles, find_roles
 from ioc_models.errors import ModelError, listed
 from ioc_solvers import Array
 
@@ -34,6 +35,12 @@ class Lowered:
     terminal: ca.SX
     along: list[Constraint]
     once: list[Constraint]
+    roles: Roles
+
+    @property
+    def suspects(self) -> int:
+        """How many leading parameters may be unknowns that stand in an equality."""
+        return int(np.flatnonzero(self.roles.in_equalities).max(initial=-1)) + 1
 
     @property
     def phases(self) -> list[float]:
@@ -83,7 +90,19 @@ def lower(declaration: Declaration) -> Lowered:
             raise ModelError("The model has no variables. Declare what the agent chooses with m.variable.")
         zero, nothing = ca.SX(0), ca.SX(0, 1)
         return Lowered(
-            declaration, parameters, [], variables, [], [], nothing, nothing, zero, declaration.cost, [], constraints
+            declaration,
+            parameters,
+            [],
+            variables,
+            [],
+            [],
+            nothing,
+            nothing,
+            zero,
+            declaration.cost,
+            [],
+            constraints,
+            find_roles(declaration, parameters),
         )
     if not signals:
         raise ModelError("The trajectory has nothing that varies in time. Declare m.state and m.control, or m.path.")
@@ -125,5 +144,17 @@ def lower(declaration: Declaration) -> Lowered:
     constants = variables + helpers + integrals
     phase = declaration.of_kind("phase")[0].sx
     return Lowered(
-        declaration, parameters, signals, constants, integrals, samples, phase, duration, running, terminal, along, once
+        declaration,
+        parameters,
+        signals,
+        constants,
+        integrals,
+        samples,
+        phase,
+        duration,
+        running,
+        terminal,
+        along,
+        once,
+        find_roles(declaration, parameters),
     )

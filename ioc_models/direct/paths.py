@@ -92,8 +92,7 @@ class PathLayout:
         cost, rows = lowered.at_samples({phase: self._signals_at(table, phase) for phase in lowered.phases})
         once, reduction = lowered.once, None
         if isinstance(path, PolynomialPath) and not lowered.constants:
-            unknowns = len(lowered.declaration.of_kind("unknown"))
-            reduction = eliminate(everything, rows, once, lowered.parameters, unknowns, orthonormal=True)
+            reduction = eliminate(everything, rows, once, lowered.parameters, lowered.suspects, orthonormal=True)
         self._window = ca.SX.sym("coefficient", self.basis.width, len(paths))
         self._local = stack([ca.vec(self._window), self._constants])
         if reduction:

@@ -11,7 +11,6 @@ from ioc_models.declaration.transcriptions import Shooting
 from ioc_models.direct.layout import Layout
 from ioc_models.direct.lowering import PARAMETERS, lower, open_bounds
 from ioc_models.direct.paths import PathLayout
-from ioc_models.direct.roles import find_roles
 from ioc_models.direct.shooting import ShootingLayout
 from ioc_models.direct.static import StaticLayout
 from ioc_solvers import Array, Assembly, Family, Kernel
@@ -25,7 +24,7 @@ class DirectProblem:
     def __init__(self, declaration: Declaration) -> None:
         self.declaration = declaration
         lowered, transcription = lower(declaration), declaration.transcription
-        self.roles = find_roles(declaration)
+        self.roles = lowered.roles
         self.layout: Layout
         if transcription is None:
             self.layout = StaticLayout(lowered)

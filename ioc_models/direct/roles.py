@@ -31,7 +31,8 @@ def _written_out(declaration: Declaration, expression: ca.SX) -> ca.SX:
     return expression
 
 
-def find_roles(declaration: Declaration) -> Roles:
+def find_roles(declaration: Declaration, parameters: ca.SX) -> Roles:
+    """`parameters` begins with the unknowns."""
     unknowns = declaration.of_kind("unknown")
 
     def held(expressions: list[ca.SX | None]) -> set[object]:
@@ -58,14 +59,15 @@ def find_roles(declaration: Declaration) -> Roles:
     if not linear.any():
         return Roles(in_cost, in_equalities, in_inequalities, in_outputs, linear, homogeneous=False)
     cost, candidates = _written_out(declaration, declaration.cost), np.flatnonzero(linear)
-    symbols = vector(unknowns[k] for k in candidates)
-    first, second = ca.jacobian_sparsity(ca.gradient(cost, symbols), symbols).get_triplet()
-    products = candidates[np.array([first, second], int)]
-    linear[products[0, products[0] == products[1]]] = False
-    for one, other in products.T:
-        if linear[one] and linear[other]:
-            linear[max(one, other)] = False
-    chosen = vector(unknowns[k] for k in np.flatnonzero(linear)) if products.size else symbols
-    rest = ca.substitute(cost, chosen, ca.SX.zeros(chosen.numel())) if linear.any() else cost
+    symbols = parameters[candidates.tolist(), 0]
+    if not ca.is_linear(cost, symbols):
+        first, second = ca.jacobian_sparsity(ca.gradient(cost, symbols), symbols).get_triplet()
+        products = candidates[np.array([first, second], int)]
+        linear[products[0, products[0] == products[1]]] = False
+        for one, other in products.T:
+            if linear[one] and linear[other]:
+                linear[max(one, other)] = False
+        symbols = parameters[np.flatnonzero(linear).tolist(), 0]
+    rest = ca.substitute(cost, symbols, ca.SX.zeros(symbols.numel())) if linear.any() else cost
     homogeneous = bool(linear.any()) and not any(s.kind in DECIDED for s in declaration.symbols_in(rest))
     return Roles(in_cost, in_equalities, in_inequalities, in_outputs, linear, homogeneous)

@@ -22,8 +22,9 @@ class StaticLayout:
         constraints, reduction = lowered.once, None
         # Bounded variables stay as they are, so that a step can be kept inside the bounds.
         if len(lowered.constants) <= _MOST_ELIMINATED and not np.isfinite(open_bounds(lowered.constants)).any():
-            unknowns = len(lowered.declaration.of_kind("unknown"))
-            reduction = eliminate(self._declared, rows, constraints, lowered.parameters, unknowns, orthonormal=False)
+            reduction = eliminate(
+                self._declared, rows, constraints, lowered.parameters, lowered.suspects, orthonormal=False
+            )
         if reduction:
             cost, rows, constraints = reduction.applied(self._declared, cost, rows, constraints)
             self._variables = reduction.variables

@@ -13,6 +13,7 @@ from ioc_models.inverse.problem import Batch, InverseProblem, State
 from ioc_models.numerics.sensitivity import adjoint
 from ioc_solvers import Array, Kernel
 from ioc_solvers.kkt import KktSystem
+from ioc_solvers.tape import SX_ARITHMETIC
 
 
 def _numbered(names: list[str]) -> list[str]:
@@ -147,12 +148,12 @@ class BatchTerms:
         def build() -> Kernel:
             count = len(batch.noise)
             data = ca.SX.sym("target_and_weight", 2 * count)
-            errors = sampler.kernel.rows - data[:count]
+            errors = SX_ARITHMETIC["sub"](sampler.kernel.rows, data[:count])
             if batch.angles.any():
                 errors = stack(
                     ca.atan2(ca.sin(e), ca.cos(e)) if a else e for e, a in zip(ca.vertsplit(errors), batch.angles)
                 )
-            residuals = data[count:] * errors
+            residuals = SX_ARITHMETIC["mul"](data[count:], errors)
             cost = ca.sum1(stack(loss(r) for r in ca.vertsplit(residuals))) if loss else ca.sumsqr(residuals)
             return _with_moving_parameters(sampler.kernel, moving, ca.SX(0, 1), data, cost, ca.SX(0, 1))
 

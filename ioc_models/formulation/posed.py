@@ -10,6 +10,7 @@ from ioc_models.formulation.protocol import Formulation
 from ioc_models.formulation.trial import Trial
 from ioc_models.inverse.problem import InverseProblem, Point, State
 from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.numerics.sensitivity import push_at
 from ioc_models.numerics.stationarity import Stationarity
 from ioc_solvers import Array
 from ioc_solvers.arrays import largest, positive_or
@@ -40,9 +41,7 @@ class Posed:
         ]
         pushes = np.zeros(len(start.values))
         for batch, state, system in zip(problem.batches, start.states, systems):
-            effects = batch.family.assembly.by_parameters(
-                state.iterates.x, state.parameters, state.iterates.multipliers, batch.moving
-            )
+            effects = push_at(batch, state)
             scaled = np.abs(effects[:, : batch.index.shape[1]] * system.equation_factor[:, None]).max(axis=2)
             pushes = np.fmax(pushes, largest(batch.spread_out(scaled, np.arange(len(batch)), len(pushes)).T))
         # A linear unknown near zero is scaled by the change that would show in the optimality conditions.

@@ -49,7 +49,8 @@ def column_spreads(experiments: Sequence[Experiment]) -> dict[str, float]:
             parts.setdefault(name, []).append(values[~np.isnan(values)])
     spreads = np.zeros(len(parts))
     for k, values in enumerate(np.concatenate(columns) for columns in parts.values()):
-        size, spread = abs(values[0]), values.std()
+        centred = values - values.sum() / len(values)
+        size, spread = abs(values[0]), math.sqrt(centred @ centred / len(values))
         spreads[k] = spread if spread > 1e-7 * size else size
     # A column of rounding errors around zero must not be magnified into a signal.
     real = spreads[spreads > 1e-12 * spreads.max(initial=0)]

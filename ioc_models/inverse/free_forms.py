@@ -14,6 +14,7 @@ from ioc_solvers import Array
 from ioc_solvers.compiled import Compiled, dense
 
 GRID = np.linspace(0, 1, 61)  # across a term's range
+_MOST_AVERAGED = 20_000
 
 
 def recorded_values(experiments: Sequence[Experiment], column: str) -> Array:
@@ -32,6 +33,13 @@ def column_settings(experiments: Sequence[Experiment], column: str) -> Array:
         spread = abs(greatest) or 1.0
         least, greatest = least - 1e-3 * spread, greatest + 1e-3 * spread
     return np.array([mean, spread, least, greatest])
+
+
+def _thinned(values: Array) -> Array:
+    """A normalisation needs no more than these, and quantiles ignore the order of the rows."""
+    if len(values) <= _MOST_AVERAGED:
+        return values
+    return np.sort(values).take(np.linspace(0, len(values) - 1, _MOST_AVERAGED).astype(int))
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,7 @@ class FreeForms(list[FreeForm]):
                 elif forms[term.column].term.coefficients != term.coefficients:
                     raise ModelError(f"The free-form cost of {term.column!r} has two different bases. Use one.")
         super().__init__(forms.values())
-        self.to_original = np.eye(len(position))
+        self._experiments, self.to_original = experiments, np.eye(len(position))
         if forms:
             terms = tuple(form.term for form in self)
             self._bases = experiments[0].direct.once(terms, lambda: _Bases(terms, variables))
@@ -100,11 +108,20 @@ class FreeForms(list[FreeForm]):
         values = self.bases(x, 2)
         return np.where(np.isfinite(values), values, 0.0)
 
-    def curvatures_across(self, margin: float) -> Array:
-        """On the grid, which `margin` widens at both ends."""
+    def grid(self, margin: float = 0.0) -> Array:
+        """Points across each term's range, which `margin` widens at both ends."""
         least, greatest = self._settings[:, 2:].T
-        return self.curvatures(least + (greatest - least) * (GRID * (1 + 2 * margin) - margin)[:, None])
+        return np.asarray(least + (greatest - least) * (GRID * (1 + 2 * margin) - margin)[:, None])
 
     @cached_property
-    def curvatures_on_grid(self) -> Array:
-        return self.curvatures_across(0.0)
+    def surveyed(self) -> tuple[Array, Array]:
+        """Each function's curvature on the grid, and its mean over the recorded values."""
+        columns = [_thinned(recorded_values(self._experiments, form.term.column)) for form in self]
+        table = np.zeros((len(GRID) + max(map(len, columns)), len(self)))
+        table[: len(GRID)] = self.grid()
+        for k, values in enumerate(columns):
+            table[len(GRID) : len(GRID) + len(values), k] = values
+        curvatures = self.curvatures(table)
+        counts = np.array([len(values) for form, values in zip(self, columns) for _ in form.positions])
+        recorded = curvatures[len(GRID) :] * (np.arange(len(table) - len(GRID))[:, None] < counts)
+        return curvatures[: len(GRID)], np.ones(len(recorded)) @ recorded / np.maximum(counts, 1)

@@ -27,7 +27,7 @@ def _matrix_and_side(direct: DirectProblem) -> Constraints | None:
     if not direct.static or direct.roles.in_equalities.any():
         return None
     if reduction and direct.family.inequality.all():
-        return lambda parameters: [reduction.matrix.reshape(1, -1), reduction.offset_and_sides(parameters)[1]]
+        return lambda parameters: [reduction.matrix.reshape(1, -1), *reduction.sides(parameters)]
     x = vector(declaration.of_kind("variable"))
     rows = stack(constraint.expression for constraint in declaration.constraints if not constraint.inequality)
     matrix = ca.densify(ca.jacobian(rows, x))

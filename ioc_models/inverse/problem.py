@@ -98,7 +98,7 @@ class Batch:
         """The parameters with these unknowns. They are never written to, so they may be the same array."""
         base = self.parameters if parameters is None else parameters
         own = values[self.index]
-        if (base[0, : own.shape[1]] == own[0]).all() and (base[:, : own.shape[1]] == own).all():
+        if base[0, : own.shape[1]].tolist() == own[0].tolist() and (base[:, : own.shape[1]] == own).all():
             return base
         filled = base.copy(order="K")
         filled[:, : own.shape[1]] = own

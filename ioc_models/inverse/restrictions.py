@@ -114,13 +114,10 @@ class Restrictions:
         kept[: len(self.kinds)] &= gauges | (self.kinds != "gauge")
         return np.concatenate([matrix[kept], np.eye(len(values))[self._fixed]]) if self._fixed.any() else matrix[kept]
 
-    def leaves_scale(self, positions: Array) -> bool:
-        """Whether no bound or normalisation fixes the common factor of these unknowns."""
-        return not (self._fixed[positions].any() or self._normalisations[:, positions].any())
-
     @cached_property
-    def _normalisations(self) -> Array:
-        return np.asarray(self.matrix[self.kinds == "normalisation"])
+    def pinned(self) -> Array:
+        """The unknowns whose scale a bound or a normalisation fixes."""
+        return np.asarray(self._fixed | self.matrix[self.kinds == "normalisation"].any(axis=0))
 
     @cached_property
     def _fixed(self) -> Array:

@@ -37,7 +37,7 @@ def _variation(points: Array) -> Array:
 
 def _violation(geometry: Geometry, block: Array, noise: float) -> str | None:
     floor = max(_ABOVE_NOISE * noise, 1e-6)
-    ranks = [round(np.trace(task.held[np.ix_(block, block)])) for task in geometry.tasks]
+    ranks = [round(task.held[block, block].sum()) for task in geometry.tasks]
     spreads = [
         _variation(task.points[:, block]) if len(task.points) > rank >= 2 else None
         for task, rank in zip(geometry.tasks, ranks)

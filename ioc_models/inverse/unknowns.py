@@ -138,7 +138,7 @@ class Unknowns:
             guess[row > 0] = 1 / row.sum()
         for form in self.free_forms:
             # A parabola, as far as the basis can make one.
-            curvatures = self.free_forms.curvatures_on_grid[:, form.functions] * form.settings[1] ** 2
+            curvatures = self.free_forms.surveyed[0][:, form.functions] * form.settings[1] ** 2
             guess[form.positions] = np.linalg.lstsq(curvatures, np.ones(len(curvatures)), rcond=1e-9)[0]
         return np.clip(np.where(self.guessed, [symbol.guess for symbol in self.symbols], guess), lower, upper)
 

@@ -139,7 +139,7 @@ class Stepper:
         self._restrictions: Restrictions
         self.scale, dead = model.column_scales(groups)
         # A free common factor is fixed by holding the member that matters most, and restored after the step.
-        self._groups = [g for g in groups if g.conic and restrictions.leaves_scale(g.positions)]
+        self._groups = [g for g in groups if g.conic and not restrictions.pinned[g.positions].any()]
         if self._groups:
             held = np.zeros(len(values), bool)
             for group in self._groups:
@@ -213,10 +213,11 @@ def descend(
     history: list[tuple[float, float]] = []
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     bounds = np.array([restrictions.lower, restrictions.upper])
+    bounded = np.isfinite(bounds).any()
     for iteration in range(iterations):
         model = objective.quadratic(here)
         loss = model.loss
-        if not np.isfinite(loss + model.gram.sum() + model.gradient.sum()):
+        if not np.isfinite(loss + model.gradient @ model.gram.diagonal()):
             return Descent(values, here, loss, iteration, converged=False)
         if known and known.converged and 0 <= loss - known.loss < 0.01 * known.loss:
             gap = known.values - values
@@ -227,7 +228,7 @@ def descend(
         stepper = Stepper(model, values, restrictions, groups, stepper)
         for rejections in range(14):
             # A bound is often where the model stops making sense, so it is approached before it is tried.
-            lower, upper = np.where(pushes >= 2, bounds, values + 0.8 * (bounds - values))
+            lower, upper = np.where(pushes >= 2, bounds, values + 0.8 * (bounds - values)) if bounded else bounds
             proposal = stepper.step(damping, lower, upper)
             if proposal is None:
                 return Descent(values, here, loss, iteration, converged=False)
@@ -253,7 +254,8 @@ def descend(
             damping = max(4 * damping, damping + 2 ** (rejections + (0 if np.isfinite(new_loss) else 1)) * curvature)
         else:
             return Descent(values, here, loss, iteration, converged=promised <= 1e-4 * loss)
-        pushes = np.where((moved == lower) | (moved == upper), pushes + 1, np.minimum(pushes, 0))
+        if bounded:
+            pushes = np.where((moved == lower) | (moved == upper), pushes + 1, np.minimum(pushes, 0))
         achieved, last_promise = 1.0 if unseen else (loss - new_loss) / promised, promised
         if achieved < 0.25:
             step = (moved - values) * stepper.scale

@@ -13,6 +13,7 @@ from ioc_solvers import Array, Iterates
 from ioc_solvers.newton import linearise
 
 _DIFFERENCE = 1e-5  # in spreads
+_KEPT_PUSH = 20_000  # far less than a full batch's, of which there can be many
 _KEPT_ENTRIES = 1_000_000  # a Jacobian up to this size stays with its state, so that verification finds it there
 
 
@@ -60,12 +61,20 @@ class Sensitivity:
     tangent: Tangent
 
 
+def push_at(batch: Batch, state: State) -> Array:
+    """The derivative of the optimality conditions by the moving parameters."""
+    push: Array | None = state.recall("push", batch)
+    if push is None:
+        x, multipliers = state.iterates.x, state.iterates.multipliers
+        push = batch.family.assembly.by_parameters(x, state.parameters, multipliers, batch.moving)
+        if push.size <= _KEPT_PUSH:
+            state.known["push"] = (batch, push)
+    return push
+
+
 def tangent_at(batch: Batch, state: State) -> tuple[Array, Array]:
     """The motion, by the implicit function theorem on the active rows, and each parameter's scaled push."""
-    last = linearised(batch, state)
-    push = batch.family.assembly.by_parameters(
-        state.iterates.x, state.parameters, state.iterates.multipliers, batch.moving
-    )
+    last, push = linearised(batch, state), push_at(batch, state)
     scaled = push * last.system.equation_factor[:, None]
     return last.step_for(push), np.einsum("tkn,tkn->tk", scaled, scaled)
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ioc_models.errors import ModelError
-from ioc_models.inverse.free_forms import GRID, recorded_values
+from ioc_models.inverse.free_forms import GRID
 from ioc_models.inverse.geometry import Geometry, geometry_of
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.closed_form import closed_form
@@ -17,7 +17,6 @@ from ioc_solvers import Array
 _LEAST_CURVATURE = 0.05  # of the mean curvature, where convexity has to be imposed
 _MARGIN = 0.1  # of the range, at each end
 _NOISY = 0.4  # the relative residual from which both apply in full
-_MOST_AVERAGED = 20_000
 
 Scaling = Literal["curvature", "sum", "standardised sum"]
 
@@ -34,23 +33,6 @@ class ShapeRules:
             )
 
 
-def _mean_curvatures(problem: InverseProblem) -> Array:
-    """Of each function, over the recorded values of its column."""
-    forms, columns = problem.unknowns.free_forms, []
-    for form in forms:
-        values = recorded_values(problem.experiments, form.term.column)
-        if len(values) > _MOST_AVERAGED:  # a normalisation needs no more, and quantiles ignore the order of the rows
-            values = np.sort(values)[np.linspace(0, len(values) - 1, _MOST_AVERAGED).astype(int)]
-        columns.append(values)
-    table = np.zeros((max(map(len, columns)), len(forms)))
-    for k, values in enumerate(columns):
-        table[: len(values), k] = values
-    curvatures = forms.curvatures(table)
-    return np.concatenate(
-        [curvatures[: len(v), form.functions].sum(axis=0) / len(v) for form, v in zip(forms, columns)]
-    )
-
-
 def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
     """Equation 16 for the open linear terms, and the guess for a term whose variable is never traded off."""
     forms, size = problem.unknowns.free_forms, len(problem.unknowns)
@@ -59,7 +41,8 @@ def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
         for block in geometry.blocks
         if len(block) == 1 and geometry.tasks[0].held[block[0], block[0]] > 0.5
     ]
-    fixed = np.eye(size)[[position for k in alone for position in forms[k].positions]]
+    identity = np.eye(size)
+    fixed = identity[[position for k in alone for position in forms[k].positions]]
     rows, directions = fixed, fixed.T
     if all(form.term.linear for form in forms):
         slopes = geometry.open_slopes * geometry.spreads[:, None]
@@ -71,11 +54,11 @@ def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
         own = original[np.arange(len(forms)), linear]
         if np.abs(original / own[:, None]).max() > 1e5:
             # Far from the origin, the slope at zero is huge, and fixing it would cost the fit its digits.
-            original = np.eye(size)[linear] * own[:, None]
+            original = identity[linear] * own[:, None]
         # Whitening keeps the rows apart when the variables' units are far from each other.
         slopes = np.linalg.qr(slopes)[0]
         rows = np.vstack([fixed, slopes.T @ original])
-        directions = np.hstack([directions, np.eye(size)[:, linear] @ (slopes / own[:, None])])
+        directions = np.hstack([directions, identity[:, linear] @ (slopes / own[:, None])])
     levels = np.append(fixed @ problem.guess, np.zeros(len(rows) - len(fixed)))
     restrictions = problem.restrictions.with_rows("gauge", rows, levels, levels)
     return replace(problem, restrictions=restrictions, gauge_directions=directions if len(rows) else None)
@@ -92,8 +75,11 @@ def _as_rows(problem: InverseProblem, curvatures: Array, units: Array) -> Array:
 def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[InverseProblem, Point]:
     """The problem with these rules among its restrictions, and its closed-form solution."""
     unknowns, forms = problem.unknowns, problem.unknowns.free_forms
-    noises = np.array([problem.noise[form.term.column] for form in forms])
-    units = noises**2 / np.mean(noises**2)  # curvature counts per squared noise, which no change of units alters
+    noise = problem.noise
+    noises = np.array([noise[form.term.column] for form in forms])
+    units = noises**2 / (
+        noises @ noises / len(noises)
+    )  # curvature counts per squared noise, which no change of units alters
     coefficients = {int(position) for form in forms for position in form.positions}
     free_scale = any(coefficients <= set(group.positions.tolist()) for group in unknowns.scale_groups)
     blocks = [np.arange(len(forms))]
@@ -104,7 +90,8 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
             block for block in geometry.blocks if len(block) > 1 or geometry.tasks[0].held[block[0], block[0]] <= 0.5
         ]
 
-    means = _as_rows(problem, _mean_curvatures(problem)[None], units)[:, 0]
+    on_grid, mean = forms.surveyed
+    means = _as_rows(problem, mean[None], units)[:, 0]
     if free_scale:
         if rules.normalisation == "curvature":
             rows = np.array([means[block].sum(axis=0) / len(block) for block in blocks])
@@ -118,7 +105,7 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
     if not rules.convex:
         return problem, point
 
-    grids = _as_rows(problem, forms.curvatures_on_grid, units)
+    grids = _as_rows(problem, on_grid, units)
     lowest = (grids @ point.values).min(axis=1)
     least = _LEAST_CURVATURE
     if lowest.min() <= 0:
@@ -127,20 +114,24 @@ def with_shape_rules(problem: InverseProblem, rules: ShapeRules) -> tuple[Invers
             return problem, point  # the data prove this cost, and the verification asks only that they are minima
         # Noise puts some predictions just outside the data's range, so the safety margins grow with it.
         caution = min(misfit / _NOISY, 1.0)
-        grids, least = _as_rows(problem, forms.curvatures_across(_MARGIN * caution), units), least * max(caution, 0.1)
+        grids, least = (
+            _as_rows(problem, forms.curvatures(forms.grid(_MARGIN * caution)), units),
+            least * max(caution, 0.1),
+        )
         lowest = (grids @ point.values).min(axis=1)
-    usual = abs(means.mean(axis=0) @ point.values)
+    usual = abs((means @ point.values).sum()) / len(means)
     floors = np.minimum(least * usual, np.where(lowest > 0, lowest / 2, np.inf))
     ruled = np.concatenate(blocks)
     rows, floors = grids[ruled].reshape(-1, len(unknowns)), np.repeat(floors[ruled], len(GRID))
     # Where the curvature is the same at neighbouring points, as a parabola's is, one row is enough.
-    distinct = rows.any(axis=1) & np.append(True, np.diff(rows, axis=0).any(axis=1))
+    distinct = rows.any(axis=1) & np.concatenate([[True], (rows[1:] != rows[:-1]).any(axis=1)])
     problem = replace(
         problem, restrictions=problem.restrictions.with_rows("convexity", rows[distinct], floors[distinct], np.inf)
     )
     if lowest[ruled].min() <= 0:
         point = closed_form(problem, point.values)
-    return replace(problem, guess=allowed(problem, problem.guess)), point
+    convex = problem.restrictions.violation(problem.guess) <= 1e-11
+    return problem if convex else replace(problem, guess=allowed(problem, problem.guess)), point
 
 
 def _relative_residual(problem: InverseProblem, point: Point) -> float:

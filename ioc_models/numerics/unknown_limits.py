@@ -8,7 +8,7 @@ from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.forward import linearised, solve_all
 from ioc_models.numerics.refinement import Distance, refine
 from ioc_models.numerics.residuals import significant_rise
-from ioc_models.numerics.sensitivity import tangent_at
+from ioc_models.numerics.sensitivity import push_at, tangent_at
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -71,7 +71,7 @@ def _presses(problem: InverseProblem, point: Point, position: int, change: float
     for batch, state in zip(problem.batches, point.states):
         size, shared, iterates = batch.family.size, batch.index.shape[1], state.iterates
         own = (batch.index == position)[:, :, None]
-        effects = batch.family.assembly.by_parameters(iterates.x, state.parameters, iterates.multipliers, batch.moving)
+        effects = push_at(batch, state)
         rows = (effects[:, :shared, size:] * own).any(axis=1) & iterates.active
         slopes = (tangent_at(batch, state)[0][:, :shared, size:] * own).sum(axis=1)
         left = (iterates.multipliers - np.abs(slopes) * change) / linearised(batch, state).system.multiplier_scale

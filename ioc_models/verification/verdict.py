@@ -163,7 +163,7 @@ def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float])
     geometry = problem.geometry
     if geometry is None:
         return None
-    freedom = np.mean([np.trace(task.free) for task in geometry.tasks])
+    freedom = sum(task.free.trace() for task in geometry.tasks) / len(geometry.tasks)
     squares = sum((errors.get(name, 0.0) / spread) ** 2 for name, spread in zip(geometry.names, geometry.spreads))
     # Errors of a failed fit say nothing of the noise.
     return check_theorem(geometry, float(np.sqrt(squares / max(freedom, 1))) if point.solved else 0.0)

@@ -14,8 +14,8 @@ class Scatter:
     def __init__(self, index: Array, size: int) -> None:
         self.index = index
         self.size = size
-        self._overlaps = bool(index.size) and int(np.bincount(index).max()) > 1
         self._identity = index.size == size and bool((index == np.arange(size)).all())
+        self._overlaps = not self._identity and bool(index.size) and int(np.bincount(index).max()) > 1
 
     def __call__(self, values: Array) -> Array:
         count = len(values)
@@ -38,7 +38,7 @@ def join(blocks: list[Array], count: int) -> Array:
 
 def flat_index(blocks: list[Array]) -> Array:
     """One integer vector from index arrays of any shape."""
-    return np.concatenate([np.zeros(0, int), *(block.ravel() for block in blocks)])
+    return blocks[0].ravel() if len(blocks) == 1 else np.concatenate([np.zeros(0, int), *blocks], axis=None)
 
 
 def largest(values: Array) -> Array:
