@@ -125,7 +125,9 @@ class Model:
             symbol = self._symbols.get(entry.element_hash())
             if symbol is None or symbol.kind not in ("variable", *SIGNALS):
                 raise ModelError(f"m.additive takes declared variables, not {entry}. Declare a variable for it.")
-            settings = stack(self._add(f"{symbol.name}:{part}", "setting") for part in SETTINGS)
+            settings = ca.SX.sym(f"{symbol.name}:setting", len(SETTINGS))
+            for k, part in enumerate(SETTINGS):
+                self._enter(Symbol(f"{symbol.name}:{part}", "setting", settings[k]))
             expansion = each.expand(entry, settings)
             functions = expansion.functions
             if isinstance(each, Functions):
@@ -224,7 +226,9 @@ class Model:
         return _from_text, (type(self), to_text(self.declaration()))
 
     def _add(self, name: str, kind: Kind, **attributes: Any) -> ca.SX:
-        symbol = Symbol(name, kind, ca.SX.sym(name), **attributes)
+        return self._enter(Symbol(name, kind, ca.SX.sym(name), **attributes))
+
+    def _enter(self, symbol: Symbol) -> ca.SX:
         self._symbols[symbol.sx.element_hash()] = symbol
         self._declaration = None
         return symbol.sx

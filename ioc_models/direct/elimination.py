@@ -58,17 +58,18 @@ class Reduction:
 
 def _solved_for_pivots(matrix: Array) -> tuple[Array, Array]:
     """A basis whose coordinates are some of the variables themselves, so that their units stay apart."""
-    from scipy import linalg
+    from scipy.linalg import lapack
 
     columns = positive_or(np.abs(matrix).max(axis=0))
     for _ in range(3):
         rows = positive_or(np.abs(matrix / columns).max(axis=1))
         columns = positive_or(np.abs(matrix / rows[:, None]).max(axis=0))
     balanced = matrix / rows[:, None] / columns
-    orthogonal, triangle, order = linalg.qr(balanced, mode="economic", pivoting=True, check_finite=False)
-    rank = int((np.abs(np.diag(triangle)) > 1e-11).sum())
+    factors, order, reflections = lapack.dgeqp3(balanced)[:3]
+    order, rank = order - 1, np.count_nonzero(np.abs(factors.diagonal()) > 1e-11)
+    orthogonal = lapack.dorgqr(factors[:, :rank], reflections[:rank])[0]
     inverse = np.zeros(matrix.shape[::-1])
-    inverse[order[:rank]] = np.linalg.solve(triangle[:rank, :rank], orthogonal[:, :rank].T)
+    inverse[order[:rank]] = lapack.dtrtrs(factors[:rank, :rank], orthogonal.T)[0]
     free = np.sort(order[rank:])
     basis = np.eye(len(columns))[:, free] - inverse @ balanced[:, free]
     basis[np.abs(basis) < 1e-14] = 0.0

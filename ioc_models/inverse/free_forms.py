@@ -125,3 +125,10 @@ class FreeForms(list[FreeForm]):
         counts = np.array([len(values) for form, values in zip(self, columns) for _ in form.positions])
         recorded = curvatures[len(GRID) :] * (np.arange(len(table) - len(GRID))[:, None] < counts)
         return curvatures[: len(GRID)], np.ones(len(recorded)) @ recorded / np.maximum(counts, 1)
+
+    def parabola(self, form: FreeForm) -> Array:
+        """The coefficients that make a term most like a parabola."""
+        from scipy.linalg import lapack
+
+        curvatures = self.surveyed[0][:, form.functions] * form.settings[1] ** 2
+        return np.asarray(lapack.dgelss(curvatures, np.ones(len(GRID)), cond=1e-9)[1][: len(form.positions)])

@@ -137,9 +137,7 @@ class Unknowns:
         for row in self.restrictions.matrix:
             guess[row > 0] = 1 / row.sum()
         for form in self.free_forms:
-            # A parabola, as far as the basis can make one.
-            curvatures = self.free_forms.surveyed[0][:, form.functions] * form.settings[1] ** 2
-            guess[form.positions] = np.linalg.lstsq(curvatures, np.ones(len(curvatures)), rcond=1e-9)[0]
+            guess[form.positions] = self.free_forms.parabola(form)
         return np.clip(np.where(self.guessed, [symbol.guess for symbol in self.symbols], guess), lower, upper)
 
     def _scale_groups(self, experiments: Sequence[Experiment]) -> list[ScaleGroup]:

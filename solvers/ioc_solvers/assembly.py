@@ -102,7 +102,8 @@ class Assembly:
         off_diagonal = flat_index(
             [np.tile(p.kernel.second.rows != p.kernel.second.columns, len(p.variables)) for p in self.patterns]
         )
-        rows, columns = np.triu_indices(self.size) if self._dense else (np.arange(self.size),) * 2
+        indices = np.arange(self.size)
+        rows, columns = np.nonzero(indices[:, None] <= indices) if self._dense else (indices, indices)
         total = SparseSum(np.minimum(first, second), np.maximum(first, second), self.size, columns * self.size + rows)
         # Where a repeat picks one variable twice, an entry and its mirror image both land on the diagonal.
         return total, np.flatnonzero((first == second) & (off_diagonal > 0))

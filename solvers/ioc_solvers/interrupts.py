@@ -5,21 +5,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_pressed = threading.local()
+
+class _Interrupts(threading.local):
+    handled = False
+    deferred = False
+    pending = False
+
+
+_state = _Interrupts()
 
 
 def check() -> None:
-    if getattr(_pressed, "pending", False):
+    if _state.pending:
         raise KeyboardInterrupt
 
 
-def _remember(*_: object) -> None:
-    _pressed.pending = True
-
-
-def _remember_and_raise(*_: object) -> None:
-    _remember()
-    raise KeyboardInterrupt
+def _handle(*_: object) -> None:
+    _state.pending = True
+    if not _state.deferred:
+        raise KeyboardInterrupt
 
 
 @contextmanager
@@ -28,17 +32,21 @@ def interruptible(*, deferred: bool = False) -> Iterator[None]:
 
     A handler that the application has installed is left alone.
     """
-    previous = signal.getsignal(signal.SIGINT)
-    ours = previous in (signal.default_int_handler, _remember, _remember_and_raise)
-    if not ours or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, _remember if deferred else _remember_and_raise)
+    outermost, was_deferred = not _state.handled, _state.deferred
+    if outermost:
+        in_main = threading.current_thread() is threading.main_thread()
+        if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
     try:
+        _state.handled, _state.deferred = True, deferred
+        if outermost:
+            signal.signal(signal.SIGINT, _handle)
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
-        pending = getattr(_pressed, "pending", False)
-        _pressed.pending = pending and previous is not signal.default_int_handler
+        _state.handled, _state.deferred = not outermost, was_deferred
+        if outermost:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        pending, _state.pending = _state.pending, _state.pending and not outermost
         if pending:
             raise KeyboardInterrupt from None
