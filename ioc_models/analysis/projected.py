@@ -20,7 +20,7 @@ from ioc_models.numerics.identification_matrix import identification_factor, sin
 from ioc_models.numerics.sensitivity import sensitivity
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
-from ioc_solvers.quadratic import null_space
+from ioc_solvers.decompositions import null_space
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ioc_models.errors import ModelError
 from ioc_solvers import Array
 from ioc_solvers.arrays import largest, positive_or
 from ioc_solvers.compiled import Compiled, dense
-from ioc_solvers.quadratic import null_space, row_inverse
+from ioc_solvers.decompositions import null_space, row_inverse
 from ioc_solvers.tape import SX_ARITHMETIC
 
 _LARGEST = 400  # beyond this, a dense basis costs more than the constraints that it saves

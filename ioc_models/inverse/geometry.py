@@ -14,7 +14,7 @@ from ioc_models.inverse.problem import Batch
 from ioc_solvers import Array
 from ioc_solvers.arrays import connected
 from ioc_solvers.compiled import Compiled
-from ioc_solvers.quadratic import row_inverse
+from ioc_solvers.decompositions import eigh, row_inverse
 
 _MOST_MATRICES = 500
 
@@ -60,6 +60,10 @@ class Geometry:
     tasks: list[Task]
 
     @cached_property
+    def _free(self) -> Array:
+        return np.asarray(sum(task.free for task in self.tasks))
+
+    @cached_property
     def blocks(self) -> list[Array]:
         """Sets of variables that trade off against each other. More than one means splittable."""
         return connected(np.abs([task.free for task in self.tasks]).sum(axis=0) > 1e-9)
@@ -67,7 +71,7 @@ class Geometry:
     @cached_property
     def open_slopes(self) -> Array:
         """Columns q for which adding q · x to the cost changes no solution of any task (equations 6 and 7)."""
-        lengths, directions = np.linalg.eigh(sum(task.free for task in self.tasks))
+        lengths, directions = eigh(self._free)
         return np.asarray(directions[:, lengths < 1e-13 * len(self.tasks)] / self.spreads[:, None])
 
 

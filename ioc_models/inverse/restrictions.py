@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ioc_solvers import Array, Assembly
-from ioc_solvers.quadratic import free_directions, least_squares
+from ioc_solvers.decompositions import free_directions
+from ioc_solvers.quadratic import least_squares
 
 _NO_PARAMETERS = np.zeros((1, 0))
 

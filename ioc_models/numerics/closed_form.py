@@ -12,7 +12,7 @@ from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_models.numerics.unknown_limits import tightest_limits
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
-from ioc_solvers.quadratic import free_directions
+from ioc_solvers.decompositions import free_directions, svd
 
 Normalisation = Literal["balanced", "declared"]
 
@@ -146,7 +146,7 @@ def _solve_linear(
 def _stiffened(design: Array, equalities: Array) -> Array:
     """Adds rows that hold the feasible null directions still, where rounding would otherwise send them far."""
     free = free_directions(equalities)
-    _, singular, directions = np.linalg.svd(design @ free, full_matrices=False)
+    _, singular, directions = svd(design @ free)
     return np.vstack([design, 1e-4 * directions[singular < 1e-9] @ free.T])
 
 

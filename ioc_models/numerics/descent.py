@@ -10,6 +10,7 @@ from ioc_models.inverse.restrictions import Restrictions
 from ioc_models.inverse.unknowns import ScaleGroup
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
+from ioc_solvers.decompositions import eigh
 
 Here = TypeVar("Here")
 
@@ -51,11 +52,11 @@ class Quadratic:
     def tamed(self, curvature: Array) -> Array:
         """Extra curvature held within a factor of `gram`, so that their sum stays definite and keeps its null space."""
         scale = positive_or(np.sqrt(self.gram.diagonal()))[:, None]
-        curvatures, directions = np.linalg.eigh(self.gram / (scale * scale.T))
+        curvatures, directions = eigh(self.gram / (scale * scale.T))
         kept = curvatures > 1e-10
         roots, directions = np.sqrt(curvatures[kept]), directions[:, kept]
         whitening = directions / roots / scale
-        ratios, axes = np.linalg.eigh(whitening.T @ curvature @ whitening)
+        ratios, axes = eigh(whitening.T @ curvature @ whitening)
         axes = (directions * roots * scale) @ axes
         return np.asarray((axes * ratios.clip(-0.9, 100)) @ axes.T)
 
@@ -64,7 +65,7 @@ class Quadratic:
             return self
         gradient, hessian = restrictions.penalty_model(values)
         scale = positive_or(np.sqrt(np.abs(np.diag(hessian))))
-        curvatures, directions = np.linalg.eigh(hessian / np.outer(scale, scale))
+        curvatures, directions = eigh(hessian / np.outer(scale, scale))
         convex = (directions * np.maximum(curvatures, 0)) @ directions.T * np.outer(scale, scale)
         loss = self.loss + restrictions.penalty(values)
         return replace(self, loss=loss, gram=self.gram + convex, gradient=self.gradient + gradient)
@@ -153,7 +154,7 @@ class Stepper:
             self._free = restrictions.free_directions(self.scale)
         live = ~dead / self.scale
         reduced = self._free * live[:, None]
-        curvatures, directions = np.linalg.eigh(reduced.T @ model.gram @ reduced)
+        curvatures, directions = eigh(reduced.T @ model.gram @ reduced)
         self._curvatures, self._directions = np.maximum(curvatures, 0), self._free @ directions
         if restrictions.declared is None:
             self._slopes = (model.gradient * live) @ self._directions * (curvatures > _NULL * len(values))

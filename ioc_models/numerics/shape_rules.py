@@ -13,6 +13,7 @@ from ioc_models.numerics.closed_form import closed_form
 from ioc_models.numerics.starts import allowed
 from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array
+from ioc_solvers.decompositions import svd
 
 _LEAST_CURVATURE = 0.05  # of the mean curvature, where convexity has to be imposed
 _MARGIN = 0.1  # of the range, at each end
@@ -47,7 +48,7 @@ def _with_gauge(problem: InverseProblem, geometry: Geometry) -> InverseProblem:
     if all(form.term.linear for form in forms):
         slopes = geometry.open_slopes * geometry.spreads[:, None]
         slopes[alone] = 0
-        basis, lengths, _ = np.linalg.svd(slopes, full_matrices=False)
+        basis, lengths, _ = svd(slopes)
         slopes = basis[:, lengths > 1e-6] / geometry.spreads[:, None]
         linear = [form.positions[0] for form in forms]
         original = problem.unknowns.to_original[linear]

@@ -7,6 +7,7 @@ import numpy as np
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.numerics.descent import Quadratic
 from ioc_solvers import Array, Iterates
+from ioc_solvers.decompositions import triangular
 from ioc_solvers.kkt import KktSystem
 from ioc_solvers.newton import system_at
 
@@ -175,16 +176,3 @@ class StationarityResidual:
 
     def point(self, values: Array) -> Point:
         return Point(values, [part.state_at(values) for part in self.parts])
-
-
-def triangular(table: Array) -> Array:
-    """R of a QR factorisation, square. It keeps the digits that a Gram matrix would lose."""
-    from scipy.linalg import lapack
-
-    width = table.shape[1]
-    triangle = np.zeros((width, width))
-    if not np.isfinite(table.sum()):
-        return triangle + np.nan
-    if table.size:
-        triangle[: len(table)] = lapack.dgeqrf(table, lwork=64 * width)[0][:width]
-    return triangle * (np.arange(width) >= np.arange(width)[:, None])

@@ -9,11 +9,10 @@ from ioc_models.numerics.descent import Quadratic
 from ioc_models.numerics.forward import follow, linearised
 from ioc_models.numerics.residuals import significant_rise
 from ioc_models.numerics.sensitivity import reference_lengths, sensitivity
-from ioc_models.numerics.stationarity import triangular
 from ioc_solvers import Array
 from ioc_solvers.arrays import connected
+from ioc_solvers.decompositions import free_directions, null_space, svd, triangular
 from ioc_solvers.newton import Linearised
-from ioc_solvers.quadratic import free_directions, null_space
 
 # A direction that moves the predictions this little, beside the unknowns one at a time, is lost in rounding.
 _NULL = 1e-7
@@ -65,7 +64,7 @@ def _decomposed(problem: InverseProblem, point: Point, model: Quadratic, factor:
     unknowns = problem.unknowns
     scale, dead = model.column_scales(unknowns.scale_groups)
     allowed = free_directions(problem.restrictions.equalities(point.values) / scale)
-    _, singular, directions = np.linalg.svd(factor * ~dead / scale @ allowed, full_matrices=False)
+    _, singular, directions = svd(factor * ~dead / scale @ allowed)
     directions, null = allowed @ directions.T, singular <= _NULL
 
     # Users see other coefficients for a free-form cost, so the open directions are judged in those.

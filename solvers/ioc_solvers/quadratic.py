@@ -5,36 +5,8 @@ from functools import lru_cache
 import casadi as ca
 import numpy as np
 
-from ioc_solvers.arrays import Array, positive_or
-
-
-def null_space(matrix: Array, tolerance: float = 1e-10) -> tuple[Array, Array]:
-    """An orthonormal basis of the null space, and the pseudo-inverse."""
-    if not matrix.size:
-        return np.eye(matrix.shape[1]), np.zeros(matrix.shape[::-1])
-    left, singular, right = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
-    rank = int((singular > tolerance * singular[0]).sum())
-    return right[rank:].T, (right[:rank].T / singular[:rank]) @ left[:, :rank].T
-
-
-def unit_rows(matrix: Array) -> tuple[Array, Array]:
-    """The rows at length one, and their lengths."""
-    lengths = positive_or(np.sqrt(np.einsum("ij,ij->i", matrix, matrix)))
-    return matrix / lengths[:, None], lengths
-
-
-def row_inverse(matrix: Array) -> Array:
-    """A pseudo-inverse whose rank does not depend on the lengths of the rows."""
-    rows, lengths = unit_rows(matrix)
-    return np.asarray(null_space(rows, 1e-11)[1] / lengths)
-
-
-def free_directions(normals: Array) -> Array:
-    """An orthonormal basis of what is perpendicular to rows of any length."""
-    if not normals.size:
-        return np.eye(normals.shape[1])
-    _, singular, right = np.linalg.svd(unit_rows(normals)[0], full_matrices=len(normals) < normals.shape[1])
-    return np.asarray(right[np.count_nonzero(singular > 1e-10 * singular[0]) :].T)
+from ioc_solvers.arrays import Array
+from ioc_solvers.decompositions import null_space, svd, unit_rows
 
 
 @lru_cache(maxsize=64)
@@ -47,7 +19,7 @@ def _on_equalities(design: Array, target: Array, rows: Array, values: Array) -> 
     """The minimiser, and a basis of the feasible directions in which the objective's Hessian is the identity."""
     free, inverse = null_space(rows)
     particular = inverse @ values
-    left, singular, right = np.linalg.svd(design @ free, full_matrices=False)
+    left, singular, right = svd(design @ free)
     directions = free @ right.T / singular
     return particular + directions @ (left.T @ (target - design @ particular)), directions
 
