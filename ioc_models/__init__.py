@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from ioc_models import library
     from ioc_models.analysis import criteria
     from ioc_models.analysis.comparison import compare, multistart
-    from ioc_models.analysis.planning import check_uniqueness, plan
+    from ioc_models.analysis.planning import plan
     from ioc_models.analysis.projected import check_conditions, rank_costs
     from ioc_models.analysis.resampling import bootstrap
+    from ioc_models.analysis.uniqueness import check_uniqueness
     from ioc_models.analysis.validation import compare_pooling, cross_validate, select
     from ioc_models.data.segments import cut_movement, split_cycles
     from ioc_models.formulation.trial import Trial
@@ -101,7 +102,7 @@ _MODULES = {
     "plots": "results.plots",
     "compare": "analysis.comparison",
     "multistart": "analysis.comparison",
-    "check_uniqueness": "analysis.planning",
+    "check_uniqueness": "analysis.uniqueness",
     "plan": "analysis.planning",
     "check_conditions": "analysis.projected",
     "rank_costs": "analysis.projected",

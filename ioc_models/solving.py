@@ -15,9 +15,10 @@ from ioc_models.errors import ModelError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
 from ioc_models.inverse.reconstruction import sizes_of_owners
 from ioc_models.inverse.unknowns import Unknowns
-from ioc_models.numerics.forward import follow, solve_cold, strictly
+from ioc_models.numerics.forward import follow, strictly
+from ioc_models.numerics.minima import solve_cold
 from ioc_models.results.fit import Fit
-from ioc_models.results.prediction import Solved, visible_columns, written
+from ioc_models.results.solved import Solved, visible_columns, with_chosen_times, written
 from ioc_solvers import Array
 from ioc_solvers.interrupts import interruptible
 
@@ -43,12 +44,12 @@ def solve(
     `conditions` holds the givens and whatever is matched: a table like the data, or one row per trial.
     """
     declaration = model.declaration()
-    experiment = experiment_of(declaration, table_of(conditions, model))
+    experiment = experiment_of(declaration, table_of(conditions, model)[0])
     unknowns = Unknowns([experiment], _settings(declaration, values))
     named: dict[Any, float] = dict(
         (values.values if isinstance(values, Fit) else {} if values is None else values).items()
     )
-    chosen, recording = unknowns.from_mapping(named, None), experiment.recording
+    chosen = unknowns.from_mapping(named, None)
     batches, states = [], []
     for batch in batches_of(0, experiment, unknowns.indices[0], unknowns.settings, {}, {}):
         batch = at_neutral(batch, np.ones(len(batch.owner_scale)), unknowns.settings if isinstance(values, Fit) else {})
@@ -65,8 +66,4 @@ def solve(
     found = find_columns(experiment.frame.columns, declaration.names)
     wanted = {*found, *visible_columns(declaration)}
     names = [name for name in declaration.columns if name in wanted]
-    table = solved.columns(names)
-    result = written(experiment, names, table)
-    if declaration.duration == "free":
-        result.isetitem(found["time"], recording.phase[np.argsort(recording.rows)] * table[:, names.index("duration")])
-    return result
+    return with_chosen_times(experiment, written(experiment, names, solved.columns(names)))

@@ -29,9 +29,9 @@ def main():
 
     runs = runs.assign(ok=runs["verdict"] == "ok", angle=values.apply(from_truth, axis=1))
     table = runs.groupby(["data", "method"], sort=False).agg(
-        {"ok": "sum", "angle": "median", "truth_error": "median", "seconds": "median"}
+        {"ok": "sum", "angle": "median", "truth error": "median", "seconds": "median"}
     )
-    table = table.rename(columns={"angle": "error from the true angles (°)", "truth_error": "relative weight error"})
+    table = table.rename(columns={"angle": "error from the true angles (°)", "truth error": "relative weight error"})
     output.table(table.rename_axis(["noise (°)", "method"]), options.out, "error by method")
 
 

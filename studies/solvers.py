@@ -70,7 +70,7 @@ def main():
     runs = runs.assign(
         ok=runs["verdict"] == "ok", excess=runs["loss"] / runs.groupby(["problem", "seed"])["loss"].transform("min") - 1
     )
-    medians = dict.fromkeys(["iterations", "build_seconds", "solve_seconds"], "median")
+    medians = dict.fromkeys(["iterations", "build seconds", "solve seconds"], "median")
     output.table(
         runs.groupby(["method", "solver"], sort=False)
         .agg({"seed": "size", "ok": "sum", "excess": "max", **medians})
@@ -78,7 +78,7 @@ def main():
         options.out,
         "methods by back ends",
     )
-    print("\n".join(["", *runs["ipopt"].dropna().unique(), *runs["message"].loc[~runs["ok"]].unique()]))
+    print("\n".join(["", *runs["back end"].dropna().unique(), *runs["message"].loc[~runs["ok"]].unique()]))
     output.figure(profiles(runs), options.out, "profiles")
 
 

@@ -167,8 +167,8 @@ def test_compare_has_a_row_for_everything():
     assert (table.query("data == 'noisy' and method == 'OneLevel' and solver == 'cut'")["verdict"] == "rejected").all()
     good = table.query("data == 'noisy' and solver == 'full'")
     assert (good["verdict"] == "ok").all()
-    assert good["truth_error"].between(1e-5, 0.02).all()
-    assert good.query("method == 'OneLevel'")["ipopt"].str.contains("IPOPT").all()
+    assert good["truth error"].between(1e-5, 0.02).all()
+    assert good.query("method == 'OneLevel'")["back end"].str.contains("IPOPT").all()
 
 
 def test_multistart_is_the_same_for_any_number_of_workers():

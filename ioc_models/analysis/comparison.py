@@ -25,12 +25,12 @@ _AXES = ("data", "method", "solver", "start", "seed")
 _RESULTS = (
     "verdict",
     "loss",
-    "forward_error",
-    "truth_error",
+    "relative error",
+    "truth error",
     "iterations",
-    "build_seconds",
-    "solve_seconds",
-    "ipopt",
+    "build seconds",
+    "solve seconds",
+    "back end",
     "message",
 )
 
@@ -78,19 +78,19 @@ def _run(
         step for step in diagnostics.steps if step.iterations
     ]
     solve_seconds = sum(step.solver_seconds or step.seconds for step in solving)
-    known = pd.Series(truth, dtype=float).reindex(fit.estimates.index).where(fit.estimates.notna()).dropna()
+    known = fit._comparable({} if truth is None else truth).where(fit.estimates.notna()).dropna()
     return {
         "verdict": "ok" if fit.ok else "rejected",
         "loss": diagnostics.loss,
-        "forward_error": diagnostics.relative_error,
-        "truth_error": float(np.linalg.norm(fit.estimates[known.index] - known) / np.linalg.norm(known))
+        "relative error": diagnostics.relative_error,
+        "truth error": float(np.linalg.norm(fit.estimates[known.index] - known) / np.linalg.norm(known))
         if known.any()
         else np.nan,
         "iterations": sum(step.iterations for step in solving),
-        "build_seconds": seconds - solve_seconds - diagnostics.steps[-1].seconds,
-        "solve_seconds": solve_seconds,
+        "build seconds": seconds - solve_seconds - diagnostics.steps[-1].seconds,
+        "solve seconds": solve_seconds,
         "seconds": seconds,
-        "ipopt": "; ".join(dict.fromkeys(step.solver for step in solving if step.solver)),
+        "back end": "; ".join(dict.fromkeys(step.solver for step in solving if step.solver)),
         "message": " ".join(diagnostics.problems),
         **{f"value {name}": float(value) for name, value in fit.values.items()},
     }

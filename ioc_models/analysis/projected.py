@@ -28,6 +28,7 @@ class Ranks:
     """Whether the weights can be identified at all. J has `rows` once the multipliers are eliminated.
 
     `rank` is that of the costs' columns on trajectories in general, and `redundant` names the dependent ones.
+    Of the active `constraints` that are not eliminated, `constraint_rank` are independent.
     """
 
     rows: int
@@ -66,7 +67,7 @@ class Feasibility:
 
 
 @dataclass(frozen=True)
-class Conditions:
+class ThreeConditions:
     identifiability: Ranks
     singularity: Singularity
     feasibility: Feasibility
@@ -130,7 +131,7 @@ def _at_singular_weights(job: Job) -> tuple[Point, Singularity]:
 
 
 @np.errstate(all="ignore")
-def check_conditions(model: Model, data: Data, *, noise: Any = None) -> Conditions:
+def check_conditions(model: Model, data: Data, *, noise: Any = None) -> ThreeConditions:
     """Identifiability, singularity and feasibility at the recordings, without a fit."""
     job = fitting.prepare(fitting.experiments_of(model, data), None, noise=noise)
     problem, (point, singularity) = job.problem, _at_singular_weights(job)
@@ -141,7 +142,7 @@ def check_conditions(model: Model, data: Data, *, noise: Any = None) -> Conditio
         violation = max(violation, float(batch.family.violation(rows).max(initial=0)))
     weights = {problem.unknowns.names[k]: float(point.values[k]) for k in weight_positions(problem)}
     negative = tuple(name for name, weight in weights.items() if weight < -1e-9)
-    return Conditions(_ranks(problem, point), singularity, Feasibility(weights, negative, violation))
+    return ThreeConditions(_ranks(problem, point), singularity, Feasibility(weights, negative, violation))
 
 
 @np.errstate(all="ignore")

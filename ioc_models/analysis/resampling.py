@@ -10,7 +10,7 @@ from ioc_models import limits
 from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
 from ioc_models.data.files import Data
 from ioc_models.declaration.model import Model
-from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
+from ioc_models.errors import DataError, FitError, ModelError, TrustWarning, listed
 from ioc_models.fitting import as_method
 from ioc_models.inverse.problem import InverseProblem
 from ioc_models.methods.additive import NOP
@@ -23,7 +23,8 @@ from ioc_models.numerics.descent import Quadratic
 from ioc_models.numerics.refinement import refine
 from ioc_models.results.fit import Fit
 from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
-from ioc_models.results.prediction import written
+from ioc_models.results.prediction import predicted_columns, predictor_for
+from ioc_models.results.solved import written
 from ioc_models.results.uncertainty import checked_level
 from ioc_models.verification.identifiability import information_at
 from ioc_models.verification.verdict import verify
@@ -76,6 +77,16 @@ def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tupl
     return verified.point.values.tolist(), list(verified.diagnostics.identifiability.undetermined)
 
 
+def _in_one_group(problem: InverseProblem, groups: Groups) -> Array:
+    """The unknowns that stand in the trials of no other group."""
+    first, last = np.full(len(problem.unknowns), len(groups.labels)), np.zeros(len(problem.unknowns), int)
+    for index, codes in zip(problem.unknowns.indices, groups.codes):
+        ends = (codes, codes) if len(index) > 1 else (codes.min(keepdims=True), codes.max(keepdims=True))
+        np.minimum.at(first, index, ends[0][:, None])
+        np.maximum.at(last, index, ends[1][:, None])
+    return np.asarray(first == last)
+
+
 @dataclass(frozen=True)
 class Bootstrap:
     """`samples` has a row of estimates for each run. A run that failed is a row of NaN, and counts in `failed`."""
@@ -100,8 +111,8 @@ class Bootstrap:
     def band(self, data: Data, model: Model | None = None, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The lower and the upper end of the predictions, each as `fit.predict` returns them."""
         self._fit.predict(data, model)  # refuses what the data leave open
-        predictor = self._fit._predictor(data, model)
-        names = self._fit._columns_for(predictor.experiment, unobserved=False)[1]
+        predictor = predictor_for(self._fit._verified, data, model)[0]
+        names = predicted_columns(self._fit._verified, predictor.experiment)[1]
         lower, upper = self._ends(np.array([predictor.solve(values).columns(names) for values in self._values]), level)
         return written(predictor.experiment, names, lower), written(predictor.experiment, names, upper)
 
@@ -167,4 +178,10 @@ def bootstrap(
     samples[done] = values @ problem.unknowns.to_original.T
     for run in done:
         samples[run, [problem.unknowns.position[name] for name in results[run][1]]] = np.nan
+    alone = _in_one_group(problem, groups)
+    if alone.any():
+        samples[:, alone] = np.nan
+        names = listed([name for name, flag in zip(problem.unknowns.names, alone) if flag])
+        message = f"Resampling cannot vary {names}, which rest on a single {groups.unit} each, so they are NaN."
+        warnings.warn(f"{message} Resample smaller groups for them.", TrustWarning, stacklevel=2)
     return Bootstrap(pd.DataFrame(samples, columns=problem.unknowns.names), runs - len(done), count, fit, values)

@@ -1,6 +1,6 @@
 """Held-out error: of one fit, of rival models, and of pooled against per-group weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -15,9 +15,11 @@ from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
 from ioc_models.inverse.experiment import Experiment
+from ioc_models.numerics.residuals import forward_errors
 from ioc_models.results.fit import Fit
 from ioc_models.results.groups import Groups, groups_by, independent_groups
-from ioc_models.results.prediction import Predictor, Solved, written
+from ioc_models.results.prediction import Predictor, predicted_columns
+from ioc_models.results.solved import Solved, written
 from ioc_solvers import Array
 
 Score: TypeAlias = Callable[[pd.DataFrame, pd.DataFrame], float] | None
@@ -73,18 +75,12 @@ def _simple_costs(fit: Fit) -> dict[str, Array]:
 def _errors(
     parts: list[Solved], spreads: Mapping[str, float], predictions: list[pd.DataFrame], score: Score
 ) -> dict[str, float]:
-    squares, counts = dict.fromkeys(spreads, 0.0), dict.fromkeys(spreads, 0)
-    pairs = [pair for solved in parts for pair in zip(solved.batches, solved.states)]
-    failed = sum(int((~state.solved).sum()) for _, state in pairs)
+    batches, states = [b for solved in parts for b in solved.batches], [s for solved in parts for s in solved.states]
+    failed = sum(int((~state.solved).sum()) for state in states)
     if failed:
         return {"failed": failed}
-    for batch, state in pairs:
-        for name, errors, seen in zip(
-            batch.recording.columns, (batch.residuals(state) * batch.noise).T, batch.inverse_noise.T > 0
-        ):
-            squares[name], counts[name] = squares[name] + errors @ errors, counts[name] + seen.sum()
-    row = {f"error {name}": np.sqrt(squares[name] / counts[name]) for name in spreads if counts[name]}
-    row["relative error"] = np.sqrt(sum(squares[name] / spreads[name] ** 2 for name in spreads) / sum(counts.values()))
+    errors, relative = forward_errors(batches, states, spreads)
+    row = {f"error {name}": errors[name] for name in spreads if name in errors} | {"relative error": relative}
     if score:
         row["score"] = score(pd.concat(solved.experiment.frame for solved in parts), pd.concat(predictions))
     return row | {"failed": 0}
@@ -117,7 +113,7 @@ def _fold(
         {_FITTED: trained._verified.point.values} | (_simple_costs(trained) if baselines else {})
     ).items():
         parts = [predictor.solve(values, thorough=cost == _FITTED) for predictor in predictors.values()]
-        names = [trained._columns_for(solved.experiment, unobserved=False)[1] for solved in parts]
+        names = [predicted_columns(trained._verified, solved.experiment)[1] for solved in parts]
         frames = [written(solved.experiment, each, solved.columns(each)) for solved, each in zip(parts, names)]
         errors = _errors(parts, problem.spreads, frames, score)
         rows[cost] = {
@@ -165,10 +161,24 @@ def cross_validate(
     `within` names a label column whose every value must stay in the training data.
     """
     method_of(fit)
+    return _validated(fit, *_folds([fit], by, folds, within, seed), baselines, score, n_jobs)
+
+
+def _folds(
+    fits: Sequence[Fit], by: str | None, folds: int | None, within: str | None, seed: int
+) -> tuple[Groups, Array]:
+    """Groups, and the fold of each, that suit all these fits of the same data."""
+    problems = [fit._verified.problem for fit in fits]
+    choices = [independent_groups(problem, fit._verified.point, by) for problem, fit in zip(problems, fits)]
+    groups = min(choices, key=lambda groups: len(groups.labels))
+    within = within or next((s.per for problem in problems for s in problem.unknowns.symbols if s.per), None)
+    return groups, _assigned(groups, groups_by(problems[0].experiments, within) if within else None, folds, seed)
+
+
+def _validated(
+    fit: Fit, groups: Groups, fold_of: Array, baselines: bool, score: Score, n_jobs: int | None
+) -> CrossValidation:
     problem = fit._verified.problem
-    groups = independent_groups(problem, fit._verified.point, by)
-    within = within or next((symbol.per for symbol in problem.unknowns.symbols if symbol.per), None)
-    fold_of = _assigned(groups, groups_by(problem.experiments, within) if within else None, folds, seed)
     held = [[fold_of[codes] == fold for codes in groups.codes] for fold in range(fold_of.max() + 1)]
     results = run_all(_fold, [(fit, each, baselines, score) for each in held], "cross-validation", n_jobs)
     rows: dict[tuple[int, str], dict[str, Any]] = {}
@@ -193,12 +203,21 @@ def cross_validate(
     )
 
 
-def _ranked(fits: Mapping[Any, Fit], by: str | None, options: Mapping[str, Any]) -> pd.DataFrame:
-    rows = {}
+def _ranked(
+    fits: Mapping[Any, Fit],
+    by: str | None,
+    folds: int | None = None,
+    score: Score = None,
+    within: str | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    rows, trusted = {}, [fit for fit in fits.values() if fit.ok]
+    shared = _folds(trusted, by, folds, within, seed) if trusted else None
     for name, fit in fits.items():
         row: dict[Any, Any] = {"unknowns": len(fit.values), "training error": fit.diagnostics.relative_error}
-        if fit.ok:
-            result = cross_validate(fit, by, baselines=False, **options)
+        if fit.ok and shared:
+            result = _validated(fit, *shared, False, score, n_jobs)
             row |= result.summary.loc[_FITTED].to_dict() | {
                 "standard error": result.folds.get("relative error", pd.Series([np.nan])).sem()
             }
@@ -219,7 +238,7 @@ def select(
     return _ranked(
         {name: fitting.fit(model, data, method, noise=noise, check=False) for name, model in models.items()},
         by,
-        options,
+        **options,
     )
 
 
@@ -239,4 +258,5 @@ def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -
             )
             pairs.append((model_of(replace(declaration, symbols=symbols)), experiment.frame))
         fits[title] = fitting.fit(pairs, method=method_of(fit), noise=problem.noise, loss=problem.loss, check=False)  # type: ignore[arg-type]
-    return _ranked(fits, by, {**options, "within": per})
+    options["within"] = per
+    return _ranked(fits, by, **options)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from ioc_models.data.columns import EMPTY
 from ioc_models.errors import DataError
 
-_EMPTY = ["", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"]
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?:\D|$))")
 
 
@@ -65,7 +65,7 @@ def parse_numbers(table: pd.DataFrame, source: str, separator: str, decimal: str
         numbers[name] = column.where(real).astype(object).astype(float)
         cells = column[~real].astype(str).str.strip().str.replace("−", "-")
         cells = cells.str.replace(_SPACED_THOUSANDS, "", regex=True)
-        texts[name] = cells[~cells.str.lower().isin(_EMPTY)]
+        texts[name] = cells[~cells.str.lower().isin(EMPTY)]
     mark = decimal or _decimal_mark(texts, source, separator)
     other = "," if mark == "." else "."
     for name, cells in texts.items():

@@ -10,6 +10,8 @@ import pandas as pd
 from ioc_models.errors import DataError, listed
 from ioc_solvers import Array
 
+EMPTY = ["", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "–", "—"]  # texts for an empty cell
+
 
 def loosely(name: object) -> str:
     """A name without what people vary freely: letter case, and spaces or underscores."""
@@ -58,7 +60,7 @@ def numbers(column: "pd.Series[float]") -> Array:
     values = np.asarray(parsed.values) if parsed.dtype == float else parsed.to_numpy(float, na_value=np.nan)
     wrong = np.isinf(values)
     if parsed is not column:
-        blank = column.isna() | column.astype(str).str.strip().str.lower().isin(["", "nan"])
+        blank = column.isna() | column.astype(str).str.strip().str.lower().isin(EMPTY)
         wrong |= np.isnan(values) & ~blank.to_numpy()
     if wrong.any():
         row = int(wrong.argmax())

@@ -65,9 +65,10 @@ def _on_grid(frame: pd.DataFrame, declaration: Declaration) -> pd.DataFrame:
     return grid
 
 
-def table_of(conditions: Conditions, model: Model, *, keep_times: bool = False) -> pd.DataFrame:
-    """With `keep_times`, a table that has times keeps its rows, however few."""
+def table_of(conditions: Conditions, model: Model, *, keep_times: bool = False) -> tuple[pd.DataFrame, bool]:
+    """The table, and whether it was put on a grid. With `keep_times`, one that has times keeps its rows."""
     frame, declaration = _as_table(conditions, model), model.declaration()
     if declaration.transcription is None or (keep_times and find_columns(frame.columns, ["time"])):
-        return frame
-    return _on_grid(frame, declaration)
+        return frame, False
+    table = _on_grid(frame, declaration)
+    return table, table is not frame

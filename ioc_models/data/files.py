@@ -1,7 +1,6 @@
 """Reading a laboratory's files into one table with the model's names and units."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,8 @@ import pandas as pd
 
 from ioc_models import limits
 from ioc_models.data.cells import parse_numbers
-from ioc_models.data.columns import find_columns, loosely
+from ioc_models.data.columns import find_columns
+from ioc_models.data.rows import data_rows
 from ioc_models.data.sheets import Sheet, read_text, read_workbook, without_unit
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, listed
@@ -20,8 +20,7 @@ from ioc_models.errors import DataError, listed
 FilePath: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = pd.DataFrame | FilePath | Sequence[FilePath]
 
-_SUMMARY = re.compile(r"(?i)\s*(grand )?(totals?|sum|mean|average|median|sd|std)\s*:?\s*")
-_DEGREES = ("deg", "degree", "degrees", "°", "\\xb0")
+_DEGREES = ("deg", "degree", "degrees", "°")
 
 
 @dataclass(frozen=True)
@@ -54,42 +53,6 @@ def _named(sheet: Sheet, request: _Request, source: str) -> tuple[pd.DataFrame, 
     body = sheet.body.set_axis(header, axis=1)
     unnamed = [name for name, heading in zip(header, sheet.header) if not heading and body[name].isna().all()]
     return body.drop(columns=unnamed), units
-
-
-def _data_rows(
-    body: pd.DataFrame, sheet: Sheet, numeric: list[str], units: dict[str, str], source: str
-) -> pd.DataFrame:
-    """Without empty rows, repeated headers, a row of units, and notes below the table."""
-    texts = [name for name in body.columns if body[name].dtype.kind == "O"]
-    body = body.assign(
-        **{str(n): body[n].map(lambda c: (c.strip() or np.nan) if isinstance(c, str) else c) for n in texts}
-    )
-    body = body.dropna(how="all")
-    if numeric and set(numeric) <= set(texts) and len(body):
-        headings = {loosely(heading) for heading in sheet.header}
-        repeated = body[numeric].map(lambda cell: isinstance(cell, str) and loosely(cell) in headings).all(axis=1)
-        body = body[~repeated]
-    if len(body) > 1:
-        first = body[numeric].iloc[0].dropna()
-        if len(first) > 1 and all(
-            isinstance(cell, str) and not re.match(r"(?i)[-+−]?([\d.,]|inf)|na", cell) for cell in first
-        ):
-            units |= {str(name): cell.strip("()[]") for name, cell in first.items()}
-            body = body.iloc[1:]
-    while (
-        len(body) > 1
-        and body.shape[1] > 1
-        and body.iloc[-1, 1:].isna().all()
-        and re.search(r"[^\W\d_]{3}|^\D+$", str(body.iloc[-1, 0]))
-    ):
-        body = body.iloc[:-1]
-    for row, cells in body.tail(3).iterrows():
-        for name, cell in cells.items():
-            if isinstance(cell, str) and _SUMMARY.fullmatch(cell) and (body[name] == cell).sum() == 1:
-                raise DataError(
-                    f"{source}, row {row}, column {name!r}, says {cell!r}: a summary, not a recording. Delete that row."
-                )
-    return body
 
 
 def _factor(
@@ -134,6 +97,11 @@ def _opened(
             return read_workbook(path, names, sheet, header)
         as_text = request.labels + [old for old, new in request.columns.items() if new in request.labels]
         return read_text(path, names, as_text + (names if decimal == "," else []), header, encoding)
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or pass its encoding to ioc.read, "
+            'such as encoding="cp1252" for a Western European Excel, or "utf-16".'
+        ) from None
     except (OSError, LookupError) as error:
         raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -141,7 +109,7 @@ def _opened(
 def _converted(found: Sheet, source: str, request: _Request, decimal: str | None) -> pd.DataFrame:
     body, units = _named(found, request, source)
     numeric = [name for name in request.numeric if name in body.columns]
-    body = _data_rows(body, found, numeric, units, source)
+    body = data_rows(body, found, numeric, units, source)
     if not len(body):
         raise DataError(f"{source} has a header but no rows: the table is empty.")
     unknown = [repr(name) for name in request.factors if name not in numeric]

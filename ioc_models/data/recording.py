@@ -192,13 +192,15 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
         values["duration"] = np.repeat(durations, np.diff(starts))
     elif unit == "trial":
         givens.append(durations)
-    for name in (name for name in declaration.angles if name in values):
-        if np.nanmax(np.abs(values[name])) > 4 * np.pi:
+    for name in declaration.angles:
+        angles = values.get(name, dict(zip(given_names, givens)).get(name, np.zeros(1)))
+        if np.nanmax(np.abs(angles)) > 4 * np.pi:
             raise DataError(
-                f"The angle {name!r} reaches {np.nanmax(np.abs(values[name])):.4g}, which looks like degrees. Convert "
+                f"The angle {name!r} reaches {np.nanmax(np.abs(angles)):.4g}, which looks like degrees. Convert "
                 f"it with ioc.read(..., degrees=[{name!r}]) or, if these are many turns in radians, wrap it into ±π."
             )
-        values[name] = _unwrapped(values[name], np.repeat(np.arange(len(labels)), np.diff(starts)))
+        if name in values:
+            values[name] = _unwrapped(angles, np.repeat(np.arange(len(labels)), np.diff(starts)))
     table = np.column_stack([np.zeros((len(rows), 0)), *values.values()])
     return Recording(
         unit, labels, starts, rows, phase, tuple(values), table, np.column_stack([np.zeros((len(labels), 0)), *givens])

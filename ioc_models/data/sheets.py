@@ -56,8 +56,7 @@ def _split(line: str, separator: str) -> list[str]:
 def read_text(
     path: Path, names: Sequence[str], labels: Sequence[str], header: Sequence[str] | None, encoding: str
 ) -> Sheet:
-    # Bytes of another encoding stay visible and distinct. They only matter in a name, which then is not found.
-    text = path.read_text(encoding, "backslashreplace")
+    text = path.read_text(encoding)
     lines = text.split("\n", _HEADER_ROWS)[:_HEADER_ROWS]
     wanted = {loosely(name) for name in names}
     if header is None:
@@ -72,13 +71,9 @@ def read_text(
             raise _no_header(path, names)
         skipped, separator = 1 - row, _SEPARATORS[-rank]
         header = _split(lines[-row], separator)
-        if any("\\x" in cell for cell in header) and not all(name.isascii() for name in names):
-            raise DataError(
-                f"{path}, row {skipped}, is not {encoding} text. Pass encoding= to ioc.read, or save it as UTF-8."
-            )
     else:
-        skipped, first = 0, next((line for line in lines if line.strip()), "")
-        separator = next((s for s in _SEPARATORS if len(_split(first, s)) == len(header)), ",")
+        skipped, opening = 0, next((line for line in lines if line.strip()), "")
+        separator = next((s for s in _SEPARATORS if len(_split(opening, s)) == len(header)), ",")
     keys = {loosely(name) for name in labels}
     # With semicolons, a point may mark thousands, which only the whole file can tell.
     as_text = [
@@ -103,7 +98,17 @@ def read_text(
         raise DataError(f"{path} is not a table below row {skipped}, counting from which: {error}".strip()) from None
     body.index = body.index + skipped
     if "\n#" in text:
-        body = body[~body[0].astype(str).str.startswith("#") | body[0].astype(str).str.match(r"#[A-Z/0]+[!?]?$")]
+        first = body[0].astype(str)
+        comments = first.str.startswith("#") & ~first.str.match(r"#[A-Z/0]+[!?]?$")
+        # A label may begin with the same sign, and a row may have been switched off with it.
+        numbers = body.loc[comments, 1 : len(header) - 1].apply(pd.to_numeric, errors="coerce").notna().sum(axis=1)
+        rows = numbers.index[numbers > (len(header) - 1) / 2]
+        if len(rows):
+            raise DataError(
+                f"{path}, row {rows[0]}, begins with {first[rows[0]]!r} like a comment, but holds data. "
+                "Remove the # to keep it, or delete the row."
+            )
+        body = body[~comments]
     filled = body.notna().to_numpy()
     wrong = filled[:, len(header) :].any(axis=1) | ((separator == " ") & filled[:, 0] & ~filled[:, len(header) - 1])
     if wrong.any():

@@ -63,6 +63,14 @@ def to_text(declaration: Declaration) -> str:
     return text
 
 
+def are_alike(one: Declaration, other: Declaration) -> bool:
+    """Whether they declare the same, as a model does that is declared twice, or loaded."""
+    try:
+        return one is other or (one.names == other.names and to_text(one) == to_text(other))
+    except ModelError:  # an external function has no text
+        return False
+
+
 @lru_cache(maxsize=8)  # a worker that is sent the same model again keeps its derivatives
 def from_text(text: str) -> Declaration:
     content = json.loads(text)

@@ -62,8 +62,7 @@ class Posed:
             terms = BatchTerms(self.program, problem, batch, state, system, warm, suffix)
             trial = Trial(terms)
             formulation.formulate(trial)
-            trial.finish()
-            self._parts.append((terms, trial.result, terms.moving))
+            self._parts.append((terms, trial._finish(), terms.moving))
 
     @np.errstate(all="ignore")
     def build(self) -> Built:

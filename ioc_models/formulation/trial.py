@@ -47,7 +47,7 @@ class Trial:
         self._data: list[tuple[ca.SX, Array]] = []
         self._costs: list[ca.SX] = []
         self._rows: list[tuple[ca.SX, bool]] = []
-        self.result: Array | None = None  # where the first trajectory is among the program's variables
+        self._result: Array | None = None  # where the first trajectory is among the program's variables
 
     @cached_property
     def _parameters(self) -> ca.SX:
@@ -75,7 +75,7 @@ class Trial:
     def trajectory(self) -> ca.SX:
         """New variables for a trajectory. The first one is the fit's."""
         index = self._terms.trajectory()
-        self.result = index if self.result is None else self.result
+        self._result = index if self._result is None else self._result
         return self._declare(self._variables, "trajectory", index)
 
     def multipliers(self) -> ca.SX:
@@ -145,10 +145,10 @@ class Trial:
                 (left - right, one_sided) for left, right, one_sided in sides(relation, "A formulation's constraint")
             ]
 
-    def finish(self) -> None:
-        """Hands what was declared to the program, as one pattern."""
+    def _finish(self) -> Array | None:
+        """Hands what was declared to the program, as one pattern. Returns the place of the fit's trajectory."""
         if not self._costs and not self._rows:
-            return
+            return self._result
         terms, count = self._terms, len(self._batch)
         cost, rows = ca.sum1(stack([ca.SX(0), *self._costs])), stack(row for row, _ in self._rows)
         kernel = Kernel(stack(s for s, _ in self._variables), stack(s for s, _ in self._data), cost, rows)
@@ -162,6 +162,7 @@ class Trial:
             np.hstack([np.zeros((count, 0), int), *(a for _, a in part)]) for part in (self._variables, self._data)
         )
         terms.program.add(kernel, variables, data, targets)
+        return self._result
 
     @staticmethod
     def _declare(among: list[tuple[ca.SX, Array]], name: str, per_trial: Array) -> ca.SX:

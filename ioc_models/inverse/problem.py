@@ -63,6 +63,10 @@ class Batch:
         return np.where(np.isnan(self.recording.values), 0.0, 1 / self.noise)
 
     @cached_property
+    def cells_by_column(self) -> Array:
+        return np.asarray((self.inverse_noise > 0).sum(axis=0))
+
+    @cached_property
     def cell_trial(self) -> Array:
         return self.recording.trial.repeat(len(self.noise))
 
@@ -118,6 +122,10 @@ class Batch:
         result = np.zeros((len(columns), size))
         np.put_along_axis(result, self.index[trial] if len(self.index) > 1 else self.index, columns, axis=1)
         return result
+
+    def evenly(self, count: int) -> Array:
+        """Up to this many trials, from the first to the last."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int))
 
     def take(self, trials: Array) -> "Batch":
         return replace(
@@ -196,12 +204,12 @@ class InverseProblem:
 
     @cached_property
     def cells(self) -> int:
-        return sum(int(np.count_nonzero(batch.inverse_noise)) for batch in self.batches)
+        return sum(int(batch.cells_by_column.sum()) for batch in self.batches)
 
     @cached_property
     def signal(self) -> float:
         """The loss of predictions that are off by one spread in every cell."""
-        return float(sum(((batch.inverse_noise * batch.spread) ** 2).sum() for batch in self.batches))
+        return float(sum(batch.cells_by_column @ (batch.spread / batch.noise) ** 2 for batch in self.batches))
 
     @cached_property
     def degrees_of_freedom(self) -> int:

@@ -19,7 +19,7 @@ def _interpolated(batch: Batch) -> tuple[Array, bool]:
     direct, recording = batch.direct, batch.recording
     values = np.empty((len(batch), len(direct.layout.nodes), len(direct.owners)))
     values[:] = direct.neutral_values
-    counts, seen = np.zeros(len(direct.owners)), np.count_nonzero(batch.inverse_noise, axis=0)
+    counts, seen = np.zeros(len(direct.owners)), batch.cells_by_column
     for k, owner in enumerate(direct.owners):
         if owner.name in recording.columns:
             column = recording.interpolate(owner.name, direct.layout.nodes, extend=True)

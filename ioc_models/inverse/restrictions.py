@@ -48,6 +48,12 @@ class Restrictions:
         fixed = replace(self, lower=np.where(held, values, self.lower), upper=np.where(held, values, self.upper))
         return fixed.keeping((self.matrix[:, ~held] != 0).any(axis=1))
 
+    def undeclared(self) -> "Restrictions":
+        return replace(self, declared=None, declared_inequality=np.zeros(0, bool))
+
+    def allows(self, values: Array) -> bool:
+        return bool(((self.lower <= values) & (values <= self.upper)).all()) and self.violation(values) <= 1e-11
+
     def penalty(self, values: Array) -> float:
         return float(self.declared.values(values[None], _NO_PARAMETERS)[0][0]) if self.declared else 0.0
 

@@ -161,9 +161,13 @@ class Unknowns:
                 groups.append(ScaleGroup(positions, simplex, conic))
         return groups
 
+    def named(self, values: Mapping[str, float]) -> Array:
+        """In order, and NaN where there is none. A group without a value of its own takes that of the bare name."""
+        return np.array([float(values.get(n, values.get(s.name, np.nan))) for n, s in zip(self.names, self.symbols)])
+
     def from_mapping(self, values: Mapping[str, float], defaults: Array | None) -> Array:
         """Standardised values from names. Without `defaults`, every unknown must be named."""
-        chosen = np.array([float(values.get(n, values.get(s.name, np.nan))) for n, s in zip(self.names, self.symbols)])
+        chosen = self.named(values)
         lacking = ~np.isfinite(chosen)
         if defaults is None and lacking.any():
             names = listed([name for name, flag in zip(self.names, lacking) if flag])

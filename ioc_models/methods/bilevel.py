@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ioc_models.formulation.program import Program
-from ioc_models.inverse.binding import at_neutral
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.one_level import polished
 from ioc_models.numerics.descent import Quadratic, Secant
-from ioc_models.numerics.forward import keep_cheaper, solve_cold
+from ioc_models.numerics.minima import cheapest
 from ioc_models.numerics.refinement import Distance, estimate_own_values, refine
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
@@ -21,7 +20,7 @@ class _Outer:
 
     def __init__(self, problem: InverseProblem, start: Point) -> None:
         # The program adds the penalties itself.
-        self._problem = replace(problem, restrictions=replace(problem.restrictions, declared=None))
+        self._problem = replace(problem, restrictions=problem.restrictions.undeclared())
         self._distance = Distance(self._problem, inexact=False)
         self.accepted, self.model = start, self._distance.quadratic(start)
         self._secant = Secant(len(start.values))
@@ -52,12 +51,7 @@ class _Outer:
 
 def on_cheapest(problem: InverseProblem, point: Point) -> Point | None:
     """The point with each trial moved to a cheaper minimum, if the search of `solve` finds one for any."""
-    states = [
-        keep_cheaper(
-            b, s, solve_cold(at_neutral(b, b.owner_scale, problem.unknowns.settings), s.parameters, refuse=False)
-        )
-        for b, s in zip(problem.batches, point.states)
-    ]
+    states = [cheapest(b, s, problem.unknowns.settings) for b, s in zip(problem.batches, point.states)]
     return None if all(new is old for new, old in zip(states, point.states)) else Point(point.values, states)
 
 
@@ -75,8 +69,8 @@ class Bilevel:
         if not start.solved:
             return Estimate(job.problem, start, stationary=False, nearest=True)
         estimate = solve_nested(job, start)
-        cheapest = not any(b.direct.shooting for b in job.problem.batches) if self.cheapest is None else self.cheapest
-        for _ in range(3 if cheapest else 0):
+        search = not any(b.direct.shooting for b in job.problem.batches) if self.cheapest is None else self.cheapest
+        for _ in range(3 if search else 0):
             cheaper = on_cheapest(job.problem, estimate.point)
             if cheaper is None:
                 break

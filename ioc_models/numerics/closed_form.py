@@ -1,12 +1,15 @@
 """The unknowns that make the recordings most nearly feasible and stationary. No direct problem is solved here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.inverse.unknowns import ScaleGroup
 from ioc_models.numerics.descent import Quadratic, descend
 from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_models.numerics.unknown_limits import tightest_limits
@@ -111,15 +114,18 @@ def _solve_linear(
     triangle: Array,
     effects: tuple[Array, Array],
     restrictions: Restrictions,
-    how: Normalisation,
+    balanced: Sequence[ScaleGroup],
 ) -> Array | None:
-    """Least squares in the unknowns that are not held, given the triangular factor of [residual, Jacobian]."""
+    """Least squares in the unknowns that are not held, given the triangular factor of [residual, Jacobian].
+
+    The sums of the `balanced` groups are set aside for the solve, and restored after it.
+    """
     lengths, curvatures = effects
     scale, normalised = positive_or(lengths), []
     for group in problem.unknowns.scale_groups:
         members = group.positions
         own = restrictions.matrix[:, members].any(axis=1) & (restrictions.kinds == "simplex")
-        if group.simplex and group.conic and how == "balanced" and lengths[members].any():
+        if any(group is each for each in balanced) and lengths[members].any():
             restrictions = restrictions.keeping(~own)
             normalised.append(members)
         elif restrictions.equalities(values)[:, members].any():
@@ -150,16 +156,30 @@ def _stiffened(design: Array, equalities: Array) -> Array:
     return np.vstack([design, 1e-4 * directions[singular < 1e-9] @ free.T])
 
 
+def _without_ties(restrictions: Restrictions, groups: Sequence[ScaleGroup]) -> Restrictions:
+    """Without the user's relations, and with these weights only kept from being negative."""
+    lower, upper = restrictions.lower.copy(), restrictions.upper.copy()
+    for group in groups:
+        lower[group.positions], upper[group.positions] = 0.0, np.inf
+    return replace(restrictions.undeclared(), lower=lower, upper=upper)
+
+
 def _linear_unknowns(
     problem: InverseProblem, residual: StationarityResidual, values: Array, which: Array, how: Normalisation
 ) -> Array:
     """One solve, or with inequalities one for each guess of which multipliers are zero."""
     held = problem.restrictions.holding(~which, values)
+    sums = [group for group in problem.unknowns.scale_groups if group.simplex and how == "balanced"]
+    bound = [group for group in sums if not group.conic]
     for iteration in range(15 if problem.has_inequalities else 1):
         triangle, raw, changed = residual.factor(values, signs=iteration > 0)
         if (iteration and not changed) or not np.isfinite(triangle).all():
             break
-        solved = _solve_linear(problem, values, triangle, _effects(problem, residual, values, triangle, raw), held, how)
+        solve = partial(_solve_linear, problem, values, triangle, _effects(problem, residual, values, triangle, raw))
+        # A bound or a relation depends on the weights' scale, so it rules out balancing only where it binds.
+        solved = solve(_without_ties(held, bound), sums) if bound else None
+        if solved is None or not held.allows(solved):
+            solved = solve(held, [group for group in sums if group.conic])
         solved = solved if solved is None else held.nearest(solved, 1 / positive_or(np.abs(solved)))
         values = values if solved is None else solved
     return values

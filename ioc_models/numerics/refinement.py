@@ -92,7 +92,5 @@ def refine(
 
 def estimate_own_values(problem: InverseProblem, point: Point) -> Descent[Point]:
     """Refines the per-trial estimates alone."""
-    held = replace(problem.restrictions.holding(np.ones(len(point.values), bool), point.values), declared=None)
-    return refine(
-        replace(problem, restrictions=replace(held, declared_inequality=np.zeros(0, bool))), point, precision=1e-6
-    )
+    held = problem.restrictions.holding(np.ones(len(point.values), bool), point.values).undeclared()
+    return refine(replace(problem, restrictions=held), point, precision=1e-6)

@@ -1,8 +1,27 @@
 """What the residuals say about a fit: whether they are rounding, noise, or something that the model misses."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
-from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+
+
+def forward_errors(
+    batches: Sequence[Batch], states: Sequence[State], spreads: Mapping[str, float]
+) -> tuple[dict[str, float], float]:
+    """The root mean square error by column, and overall as a fraction of the spread, weighted as the loss is."""
+    squares: dict[str, float] = {}
+    counts: dict[str, int] = {}
+    misfit = signal = 0.0
+    for batch, state in zip(batches, states):
+        residuals, seen = batch.residuals(state), batch.cells_by_column.tolist()
+        sums = np.einsum("ij,ij->j", residuals, residuals).tolist()
+        for name, total, count, noise in zip(batch.recording.columns, sums, seen, batch.noise.tolist()):
+            squares[name], counts[name] = squares.get(name, 0.0) + total * noise**2, counts.get(name, 0) + count
+            misfit, signal = misfit + total, signal + count * (spreads[name] / noise) ** 2
+    errors = {name: (squares[name] / count) ** 0.5 for name, count in counts.items() if count}
+    return errors, (misfit / signal) ** 0.5 if signal else np.nan
 
 
 def is_exact(problem: InverseProblem, loss: float) -> bool:

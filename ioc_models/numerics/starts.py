@@ -18,10 +18,9 @@ def _total_cost(problem: InverseProblem, values: Array) -> Array:
     )
 
 
-def allowed(problem: InverseProblem, values: Array) -> Array:
-    """The same cost in this problem's normalisation, or else the nearest values that the restrictions allow."""
-    restrictions = problem.restrictions
-    values = values.clip(restrictions.lower, restrictions.upper)
+def renormalised(problem: InverseProblem, values: Array) -> Array:
+    """The same cost, in this problem's normalisation and gauge."""
+    restrictions, values = problem.restrictions, values.copy()
     for row in restrictions.matrix[(restrictions.kinds == "simplex") | (restrictions.kinds == "normalisation")]:
         if row @ values > 0:
             members = row != 0
@@ -32,6 +31,13 @@ def allowed(problem: InverseProblem, values: Array) -> Array:
         gauge = restrictions.keeping(restrictions.kinds == "gauge")
         missing = gauge.row_lower - gauge.matrix @ values
         values = values + problem.gauge_directions @ np.linalg.solve(gauge.matrix @ problem.gauge_directions, missing)
+    return values
+
+
+def allowed(problem: InverseProblem, values: Array) -> Array:
+    """The same cost in this problem's normalisation, or else the nearest values that the restrictions allow."""
+    restrictions = problem.restrictions
+    values = renormalised(problem, values.clip(restrictions.lower, restrictions.upper))
     nearest = restrictions.nearest(values, 1 / positive_or(np.abs(values)))
     return problem.guess if nearest is None else nearest
 

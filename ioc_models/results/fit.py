@@ -2,22 +2,22 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from ioc_models.data.columns import find_columns
-from ioc_models.data.conditions import Conditions, table_of
+from ioc_models.data.conditions import Conditions
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
-from ioc_models.direct.paths import Legendre, PathLayout
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
-from ioc_models.inverse.experiment import Experiment
 from ioc_models.numerics.shape_rules import ShapeRules
-from ioc_models.results.prediction import Predictor, refusal, visible_columns, written
+from ioc_models.numerics.starts import renormalised
+from ioc_models.results.prediction import predicted_columns, predictor_for, refusal
+from ioc_models.results.solved import with_chosen_times, written
+from ioc_models.results.tables import coefficients_of, shares_of
 from ioc_models.verification.diagnostics import Diagnostics
 from ioc_models.verification.verdict import Verified
 from ioc_solvers.interrupts import interruptible
@@ -74,57 +74,19 @@ class Fit:
     @property
     def shares(self) -> "pd.Series[float]":
         """Each weighted cost's part of the total on the fitted trials, which no change of units alters."""
-        problem, point = self._verified.problem, self._verified.shown
-        weights = problem.unknowns.linear.copy()
-        for form in problem.unknowns.free_forms:
-            weights[form.positions] = False
-        parts, totals = np.zeros((2, len(weights)))
-        for batch, state in zip(problem.batches, point.states):
-            cost = batch.family.assembly.values(state.iterates.x, state.parameters)[0]
-            for k in np.flatnonzero(weights[batch.index[0]]):
-                without = state.parameters.copy()
-                without[:, k] = 0
-                owner = np.broadcast_to(batch.index[:, k], len(batch))
-                parts += np.bincount(
-                    owner, cost - batch.family.assembly.values(state.iterates.x, without)[0], len(parts)
-                )
-                totals += np.bincount(owner, cost, len(parts))
-        shares = pd.Series(parts, problem.unknowns.names, name="share") / totals
-        return shares.rename("share")[weights]
+        return shares_of(self._verified)
 
     @cached_property
     def terms(self) -> "Terms":
         """The functions of a free-form cost, by variable."""
-        from ioc_models.results.terms import Terms
+        from ioc_models.results.terms import terms_of
 
-        problem = self._verified.problem
-        if not problem.unknowns.free_forms:
-            raise ModelError("This fit has no free-form cost. Terms come from m.additive.")
-        boxes = {
-            form.term.column: (float(form.settings[2]), float(form.settings[3])) for form in problem.unknowns.free_forms
-        }
-        for batch, state in zip(problem.batches, self._verified.shown.states):
-            fitted = batch.sampler.values(state.iterates.x, state.parameters)[state.solved[batch.recording.trial]]
-            for name, values in zip(batch.recording.columns, fitted.T):
-                if name in boxes:
-                    boxes[name] = (float(values.min(initial=boxes[name][0])), float(values.max(initial=boxes[name][1])))
-        return Terms(problem.unknowns.free_forms, self._verified.point.values, boxes)
+        return terms_of(self._verified)
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """The fitted polynomials, by trial and path: column k multiplies (time / duration) ** k."""
-        parts = []
-        for batch, state in zip(self._verified.problem.batches, self._verified.shown.states):
-            layout = batch.direct.layout
-            if not (isinstance(layout, PathLayout) and isinstance(layout.basis, Legendre)):
-                raise ModelError("Only a model under ioc.PolynomialPath has coefficients.")
-            paths, size = [owner.name for owner in batch.direct.owners if owner.kind == "path"], layout.basis.size
-            table = batch.direct.coefficients(state.iterates.x, state.parameters)[:, : len(paths) * size].reshape(
-                -1, size
-            )
-            index = pd.MultiIndex.from_product([batch.recording.labels, paths], names=["trial", "path"])
-            parts.append(pd.DataFrame(table @ layout.basis.to_powers(), index))
-        return pd.concat(parts)
+        return coefficients_of(self._verified)
 
     @interruptible()
     def predict(
@@ -136,9 +98,9 @@ class Fit:
         or brings new constraints. `unobserved` adds the columns that were never recorded. Without `check`, a trial
         that has no minimum is NaN, and a prediction may rest on unknowns that the data left open.
         """
-        predictor = self._predictor(data, model)
+        predictor, on_grid = predictor_for(self._verified, data, model)
         solved = predictor.solve(self._verified.point.values)
-        recorded, names = self._columns_for(solved.experiment, unobserved)
+        recorded, names = predicted_columns(self._verified, solved.experiment, unobserved)
         table = solved.columns(names)
         if check:
             try:
@@ -150,6 +112,7 @@ class Fit:
                 raise FitError(refusal(refused, self.diagnostics.identifiability.undetermined), self)
             table[:, [name in undetermined for name in names]] = np.nan
         frame = written(solved.experiment, names, table)
+        frame = with_chosen_times(solved.experiment, frame) if on_grid else frame
         if self._verified.problem.unknowns.free_forms:
             frame.attrs["outside"] = outside = frame.index[self.terms.outside(frame).to_numpy()].tolist()
             if outside and check:
@@ -160,39 +123,14 @@ class Fit:
                 warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=2)
         return frame
 
-    def _columns_for(self, experiment: Experiment, unobserved: bool) -> tuple[set[str], list[str]]:
-        declaration = experiment.direct.declaration
-        recorded = {name for batch in self._verified.problem.batches for name in batch.recording.columns}
-        wanted = {
-            *recorded,
-            *find_columns(experiment.frame.columns, declaration.names),
-            *(visible_columns(declaration) if unobserved else ()),
-        }
-        return recorded, [name for name in declaration.columns if name in wanted] or visible_columns(declaration)
-
-    def _predictor(self, data: Conditions, model: Model | None) -> Predictor:
-        experiments = self._verified.problem.experiments
-        if model is None:
-            frame = table_of(data, self.model, keep_times=True)
-            fitting = (
-                [e for e in experiments if len(experiments) > 1 and e.frame.equals(frame)]
-                or [
-                    e
-                    for e in experiments
-                    if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind("given"))
-                ]
-                or experiments[:1]
-            )
-            if len({e.direct for e in fitting}) > 1:
-                raise ModelError(
-                    "This fit has several experiments. Say which one these data belong to: predict(data, model)."
-                )
-            return Predictor(self._verified, fitting[0].direct.declaration, frame, experiments.index(fitting[0]))
-        declaration = model.declaration()
-        known = [k for k, experiment in enumerate(experiments) if experiment.direct.declaration is declaration]
-        return Predictor(
-            self._verified, declaration, table_of(data, model, keep_times=True), known[0] if known else None
-        )
+    def _comparable(self, truth: Mapping[str, float]) -> "pd.Series[float]":
+        """True values under this fit's names and, if they are complete, in its normalisation."""
+        problem = self._verified.problem
+        unknowns, named = problem.unknowns, problem.unknowns.named(dict(truth))
+        sums = np.count_nonzero(problem.restrictions.kinds == "simplex")
+        if np.isfinite(named).all() and sums == sum(group.simplex for group in unknowns.scale_groups):
+            named = unknowns.to_original @ renormalised(problem, unknowns.from_mapping(dict(truth), None))
+        return pd.Series(named, unknowns.names)
 
     def _uncertainty(self, by: str | None) -> "Uncertainty":
         from ioc_models.results.uncertainty import uncertainty_of

@@ -62,7 +62,7 @@ def _series(fit: Fit, column: str) -> Iterator[tuple[Batch, Array, Array, Array]
     for whole, all_states in zip(problem.batches, fit._verified.shown.states):
         if column in whole.recording.columns:
             count = math.ceil((_MOST_ROWS if whole.direct.static else _MOST_TRIALS) / len(problem.batches))
-            trials = np.unique(np.linspace(0, len(whole) - 1, count).astype(int))
+            trials = whole.evenly(count)
             batch, state, k = whole.take(trials), all_states.take(trials), whole.recording.columns.index(column)
             recording, observed = batch.recording, batch.recording.values[:, k]
             predicted = batch.sampler.values(state.iterates.x, state.parameters)[:, k]

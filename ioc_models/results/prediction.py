@@ -1,67 +1,31 @@
-"""A fitted model solved for new trials, and written back into their table."""
+"""A fitted model solved for new trials."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ioc_models.data.columns import find_columns
+from ioc_models.data.conditions import Conditions, table_of
+from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
-from ioc_models.errors import DataError, FitError, listed
+from ioc_models.declaration.text import are_alike
+from ioc_models.declaration.trajectory import model_of
+from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
 from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.problem import Batch, Point, State
 from ioc_models.inverse.sampling import Sampler
-from ioc_models.numerics.forward import follow, solve_batch, solve_cold, strictly
+from ioc_models.numerics.forward import follow, solve_batch, strictly
+from ioc_models.numerics.minima import solve_cold
 from ioc_models.numerics.refinement import estimate_own_values
 from ioc_models.numerics.sensitivity import response, tangent_at
-from ioc_models.numerics.transfer import Neighbours, joined
+from ioc_models.numerics.transfer import joined
+from ioc_models.results.neighbours import Neighbours
+from ioc_models.results.solved import Solved, visible_columns
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
-
-
-@dataclass(frozen=True)
-class Solved:
-    experiment: Experiment
-    batches: Sequence[Batch]
-    states: Sequence[State]
-
-    def require_minima(self) -> None:
-        for batch, state in zip(self.batches, self.states):
-            if not state.solved.all():
-                raise FitError(
-                    f"The direct problem has no strict minimum that could be found in "
-                    f"{batch.recording.named(np.flatnonzero(~state.solved))}. At these values its cost may be "
-                    "unbounded below or flat, or its constraints infeasible. Check them, or give the variables a guess."
-                )
-
-    def columns(self, names: Sequence[str]) -> Array:
-        """In the table's row order, and NaN for a trial without a minimum."""
-        table = np.full((len(self.experiment.frame), len(names)), np.nan)
-        for batch, state in zip(self.batches, self.states):
-            values = Sampler(batch.direct, batch.recording, tuple(names)).values(state.iterates.x, state.parameters)
-            table[batch.recording.rows] = np.where(state.solved[batch.recording.trial, None], values, np.nan)
-        return table
-
-
-def visible_columns(declaration: Declaration) -> list[str]:
-    """All but the derivatives of paths."""
-    derivatives = {symbol.name for symbol in declaration.of_kind("path") if symbol.order}
-    return [name for name in declaration.columns if name not in derivatives]
-
-
-def written(experiment: Experiment, names: Sequence[str], table: Array) -> pd.DataFrame:
-    """A copy of the experiment's table with these columns replaced or added."""
-    frame = experiment.frame.copy()
-    found = find_columns(frame.columns, experiment.direct.declaration.names)
-    for name, values in zip(names, table.T):
-        if name in found:
-            frame.isetitem(found[name], values)
-    added = [k for k, name in enumerate(names) if name not in found]
-    if not added:
-        return frame
-    return pd.concat([frame, pd.DataFrame(table[:, added], frame.index, [names[k] for k in added])], axis=1)
 
 
 def _approached(batch: Batch, source: State, target: State, thorough: bool) -> State:
@@ -140,3 +104,37 @@ def refusal(undetermined: Mapping[str, str], unknowns: Sequence[str]) -> str:
         f"data did not determine: {listed(unknowns)}. Fit together with an experiment under such conditions, or pass "
         "check=False to see the prediction for one arbitrary choice."
     )
+
+
+def predictor_for(verified: Verified, data: Conditions, model: Model | None) -> tuple[Predictor, bool]:
+    """The predictor of the experiment that these data belong to, and whether their times were made up."""
+    experiments = verified.problem.experiments
+    frame, on_grid = table_of(data, model or model_of(experiments[0].direct.declaration), keep_times=True)
+    if model is None:
+        fitting = [e for e in experiments if len(experiments) > 1 and e.frame.equals(frame)] or [
+            e
+            for e in experiments
+            if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind("given"))
+        ]
+        if not all(are_alike(e.direct.declaration, fitting[0].direct.declaration) for e in fitting):
+            raise ModelError(
+                "This fit has several experiments. Say which one these data belong to: predict(data, model)."
+            )
+        fitting = fitting or list(experiments)
+    else:
+        fitting = [e for e in experiments if e.direct.declaration is model.declaration()] or [
+            e for e in experiments if are_alike(e.direct.declaration, model.declaration())
+        ]
+        if not fitting:
+            return Predictor(verified, model.declaration(), frame, None), on_grid
+    return Predictor(verified, fitting[0].direct.declaration, frame, experiments.index(fitting[0])), on_grid
+
+
+def predicted_columns(
+    verified: Verified, experiment: Experiment, unobserved: bool = False
+) -> tuple[set[str], list[str]]:
+    """The columns that the fit recorded, and those that a prediction for this experiment fills in."""
+    declaration, recorded = experiment.direct.declaration, set(verified.problem.spreads)
+    wanted = {*recorded, *find_columns(experiment.frame.columns, declaration.names)}
+    wanted |= set(visible_columns(declaration) if unobserved else ())
+    return recorded, [name for name in declaration.columns if name in wanted] or visible_columns(declaration)

@@ -30,9 +30,10 @@ from ioc_models.numerics.transfer import joined
 from ioc_models.results.archive import pack, unpack
 from ioc_models.results.fit import Fit
 from ioc_models.results.writing import write_atomically
+from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Identifiability, information_at
-from ioc_models.verification.verdict import Verified, search_cheaper
+from ioc_models.verification.verdict import Verified
 from ioc_solvers import Iterates
 
 FORMAT, VERSION = "ioc-models fit", 1

@@ -10,7 +10,7 @@ import pandas as pd
 from ioc_models.errors import listed
 from ioc_models.numerics.residuals import is_exact
 from ioc_models.results.fit import Fit
-from ioc_models.results.prediction import visible_columns
+from ioc_models.results.solved import visible_columns
 
 _MOST_ROWS = 20
 _WIDTH = 100
@@ -49,15 +49,12 @@ def _remarks(fit: Fit, intervals: pd.DataFrame) -> list[str]:
 def _table(fit: Fit) -> pd.DataFrame:
     estimates, shares = fit.estimates, fit.shares
     intervals = fit._wald(0.95, None) if fit.ok else pd.DataFrame(np.nan, estimates.index, ["lower", "upper"])
-    table = pd.DataFrame(
-        {"estimate": [f"{value:.6g}" if np.isfinite(value) else "NaN" for value in estimates]}, estimates.index
-    )
+    shown = estimates if fit.ok else fit.values.rename("last value")
+    table = shown.map(lambda value: f"{value:.6g}" if np.isfinite(value) else "NaN").to_frame()
     if fit.ok:
         table["95% interval"] = [
             "" if np.isnan(low) else f"{low:.4g} to {high:.4g}" for low, high in intervals.to_numpy()
         ]
-    else:
-        table = pd.DataFrame({"last value": [f"{value:.6g}" for value in fit.values]}, estimates.index)
     if fit.ok and len(shares) and fit.diagnostics.identifiability.rank:
         table["share of cost"] = [
             f"{share:.1%}" if np.isfinite(share) else "" for share in shares.reindex(estimates.index)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ioc_models.data.columns import find_columns, numbers
 from ioc_models.errors import ModelError
 from ioc_models.inverse.free_forms import FreeForms
+from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 
 
@@ -75,3 +76,18 @@ class Terms(Mapping[str, Term]):
             values, (lower, upper) = numbers(frame.iloc[:, position]), self[name].box
             flags |= np.abs(values - (lower + upper) / 2) > (0.5 + 1e-6) * (upper - lower)
         return pd.Series(flags, frame.index, name="outside").astype(bool)
+
+
+def terms_of(verified: Verified) -> Terms:
+    problem = verified.problem
+    if not problem.unknowns.free_forms:
+        raise ModelError("This fit has no free-form cost. Terms come from m.additive.")
+    boxes = {
+        form.term.column: (float(form.settings[2]), float(form.settings[3])) for form in problem.unknowns.free_forms
+    }
+    for batch, state in zip(problem.batches, verified.shown.states):
+        fitted = batch.sampler.values(state.iterates.x, state.parameters)[state.solved[batch.recording.trial]]
+        for name, values in zip(batch.recording.columns, fitted.T):
+            if name in boxes:
+                boxes[name] = (float(values.min(initial=boxes[name][0])), float(values.max(initial=boxes[name][1])))
+    return Terms(problem.unknowns.free_forms, verified.point.values, boxes)

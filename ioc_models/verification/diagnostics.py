@@ -9,6 +9,7 @@ import pandas as pd
 
 from ioc_models.inverse.uniqueness import Uniqueness
 from ioc_models.methods.method import Step
+from ioc_models.verification.cheaper_minima import CheaperMinima
 from ioc_models.verification.identifiability import Identifiability
 
 
@@ -21,14 +22,6 @@ class Optimality:
     saddles: tuple[Any, ...]
     flat: tuple[Any, ...]
     unsolved: tuple[Any, ...]
-
-
-@dataclass(frozen=True)
-class CheaperMinima:
-    """Of `searched` trials, those with a cheaper minimum elsewhere: label, fitted cost and the cheaper cost."""
-
-    searched: int
-    found: tuple[tuple[Any, float, float], ...]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.descent import Quadratic
 from ioc_models.numerics.forward import follow, linearised
-from ioc_models.numerics.residuals import significant_rise
+from ioc_models.numerics.residuals import forward_errors, significant_rise
 from ioc_models.numerics.sensitivity import reference_lengths, sensitivity
 from ioc_solvers import Array
 from ioc_solvers.arrays import connected
@@ -85,11 +85,10 @@ def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
     """The point with each inequality whose slack is within the noise taken as active, if there is any."""
     states = []
     for batch, state in zip(problem.batches, point.states):
-        squares = ((batch.residuals(state) * batch.noise) ** 2).sum(axis=0)
-        errors = np.sqrt(squares / np.maximum(np.count_nonzero(batch.inverse_noise, axis=0), 1))
-        # A column that rests on its bound shows no noise of its own.
-        typical = np.median(errors / batch.spread)
-        noise = batch.owner_scale * (batch.by_owner(np.maximum(errors / batch.spread, typical), typical) + 1e-7)
+        errors = forward_errors([batch], [state], problem.spreads)[0]
+        relative = np.array([errors.get(name, 0.0) for name in batch.recording.columns]) / batch.spread
+        typical = np.median(relative)  # a column that rests on its bound shows no noise of its own
+        noise = batch.owner_scale * (batch.by_owner(np.maximum(relative, typical), typical) + 1e-7)
         system = linearised(batch, state).system
         margin = 3 * batch.family.assembly.row_norms(system.derivatives.jacobian, batch.direct.scales(noise)[0])
         active = state.iterates.active | (system.derivatives.rows > -margin)

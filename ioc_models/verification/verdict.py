@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from ioc_models.errors import listed
-from ioc_models.inverse.binding import at_neutral
-from ioc_models.inverse.problem import InverseProblem, Point, State
+from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
 from ioc_models.methods.method import Estimate
-from ioc_models.numerics.forward import UNSOLVED, costs_of, follow, keep_cheaper, kinds_of, solve_all, solve_cold
-from ioc_models.numerics.refinement import estimate_own_values, refine
-from ioc_models.numerics.unknown_limits import release_unreached
-from ioc_models.verification.diagnostics import CheaperMinima, Diagnostics, Optimality
+from ioc_models.numerics.forward import UNSOLVED, kinds_of
+from ioc_models.numerics.refinement import refine
+from ioc_models.numerics.residuals import forward_errors
+from ioc_models.verification.cheaper_minima import search_cheaper
+from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
+from ioc_models.verification.settling import pinned, settled
 from ioc_solvers import Array
 
-_SEARCHED = {True: 200, False: 10}  # rows of a static table, and trials otherwise
 _NO_FIT = 1.5  # pure noise gives an error of about one spread
 _NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no second opinion
 # How many times the best error is too much. A free-form basis is itself an approximation, so its errors vary more.
@@ -34,40 +34,6 @@ class Verified:
     shown: Point
     information: Information
     diagnostics: Diagnostics
-
-
-def _settled(estimate: Estimate) -> Point:
-    """Stationary to full precision. Trajectories that the method chose are not moved to a minimum elsewhere."""
-    problem, point = estimate.problem, estimate.point
-    if not estimate.stationary:
-        point = solve_all(problem, point)
-        if point.solved and not estimate.nearest:
-            point = release_unreached(problem, point, refit=False)
-            if any(batch.estimated for batch in problem.batches):
-                point = solve_all(problem, estimate_own_values(problem, point).here)
-        if point.solved:
-            return point
-    states = []
-    for batch, state in zip(problem.batches, point.states):
-        result = follow(batch, state, iterations=12, descend=False)
-        lost = np.flatnonzero(~result.solved)
-        states.append(
-            result.with_trials(lost, replace(state.take(lost), solved=result.solved[lost])) if lost.size else result
-        )
-    return Point(point.values, states)
-
-
-def _pinned(problem: InverseProblem, point: Point) -> Point:
-    """With the matched values as the data have them, if the method estimated them."""
-    states = list(point.states)
-    for k, batch in enumerate(problem.batches):
-        declared = batch.index.shape[1] + len(batch.direct.declaration.of_kind("estimated"))
-        if batch.moving > declared:
-            parameters = np.hstack([states[k].parameters[:, :declared], batch.parameters[:, declared:]])
-            states[k] = State(parameters, states[k].iterates, np.zeros(len(batch), bool))
-    return (
-        point if all(a is b for a, b in zip(states, point.states)) else solve_all(problem, Point(point.values, states))
-    )
 
 
 _NOT_A_MINIMUM = {
@@ -96,23 +62,6 @@ def _optimality(problem: InverseProblem, point: Point) -> tuple[Optimality, list
     return summary, list(messages.values())
 
 
-def _errors(problem: InverseProblem, point: Point) -> tuple[dict[str, float], float]:
-    """The root mean square error by column, and overall as a fraction of the spread."""
-    sums: dict[str, Array] = {}
-    total = 0.0
-    for batch, state in zip(problem.batches, point.states):
-        residuals = batch.residuals(state)
-        squares = np.einsum("ij,ij->j", residuals, residuals)
-        total += squares.sum()
-        for name, *parts in zip(
-            batch.recording.columns, squares * batch.noise**2, np.count_nonzero(batch.inverse_noise, axis=0)
-        ):
-            sums[name] = sums.get(name, 0) + np.array(parts)
-    return {name: float(np.sqrt(square / count)) for name, (square, count) in sums.items()}, float(
-        np.sqrt(total / problem.signal)
-    )
-
-
 def _out_of_bounds(problem: InverseProblem, values: Array) -> list[str]:
     negative = np.flatnonzero(values < problem.restrictions.lower - 1e-9 * np.abs(values).max())
     shown = listed([f"{problem.unknowns.names[k]} = {values[k]:.4g}" for k in negative])
@@ -138,25 +87,6 @@ def _second_opinion(problem: InverseProblem, point: Point, information: Informat
         "others nearby, "
         "however small the residual that the method minimised. Use the default method, or use this fit as a start."
     ]
-
-
-def search_cheaper(problem: InverseProblem, point: Point) -> CheaperMinima:
-    searched, found = 0, []
-    for whole, all_states in zip(problem.batches, point.states):
-        count = max(_SEARCHED[whole.direct.static] // len(problem.batches), 1)
-        trials = np.unique(np.linspace(0, len(whole) - 1, count).astype(int))
-        batch, state = whole.take(trials), all_states.take(trials)
-        cheapest = keep_cheaper(
-            batch,
-            state,
-            solve_cold(at_neutral(batch, batch.owner_scale, problem.unknowns.settings), state.parameters, refuse=False),
-        )
-        costs = zip(
-            batch.recording.labels.tolist(), costs_of(batch, state).tolist(), costs_of(batch, cheapest).tolist()
-        )
-        found += [(label, own, other) for label, own, other in costs if other < own < np.inf]
-        searched += len(trials)
-    return CheaperMinima(searched, tuple(found))
 
 
 def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float]) -> Uniqueness | None:
@@ -189,12 +119,14 @@ def _notes(problem: InverseProblem, information: Information, uniqueness: Unique
 @np.errstate(all="ignore")
 def verify(estimate: Estimate) -> Verified:
     problem = estimate.problem
-    point = _settled(estimate)
-    shown = _pinned(problem, point)
+    point = settled(estimate)
+    shown = pinned(problem, point)
     optimality, not_minima = _optimality(problem, shown)
-    errors, error = _errors(problem, shown)
+    errors, error = forward_errors(problem.batches, shown.states, problem.spreads)
     information = information_at(problem, point)
-    uniqueness = _uniqueness(problem, shown, errors if shown is point else _errors(problem, point)[0])
+    uniqueness = _uniqueness(
+        problem, shown, errors if shown is point else forward_errors(problem.batches, point.states, problem.spreads)[0]
+    )
     problems = [*(uniqueness.problems if uniqueness else ()), *filter(None, [estimate.failure])]
     problems += _out_of_bounds(problem, point.values) + not_minima
     if not problems and not estimate.nearest:

@@ -1,0 +1,66 @@
+"""Which of a direct problem's minima: the one that is reached without data, and the search for cheaper ones."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.inverse.binding import at_neutral
+from ioc_models.inverse.problem import Batch, State
+from ioc_models.numerics.forward import by_solver, follow, solve_batch
+from ioc_solvers import Array, Iterates
+from ioc_solvers.newton import newton
+
+_SEARCH_STARTS = 8
+
+
+def costs_of(batch: Batch, state: State) -> Array:
+    return np.where(state.solved, batch.family.assembly.values(state.iterates.x, state.parameters)[0], np.inf)
+
+
+@np.errstate(all="ignore")
+def keep_cheaper(batch: Batch, state: State, other: State) -> State:
+    """For each trial, the minimum of the two that costs clearly less."""
+    own, others = costs_of(batch, state), costs_of(batch, other)
+    cheaper = np.flatnonzero(np.where(state.solved, others < own - 1e-7 * np.abs(own), other.solved))
+    apart = np.abs((other.iterates.x - state.iterates.x)[cheaper] / batch.scale).max(axis=1) > 1e-4
+    cheaper = cheaper[apart | ~state.solved[cheaper]]
+    return state.with_trials(cheaper, other.take(cheaper)) if cheaper.size else state
+
+
+def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> State:
+    """The minimum that the model reaches from its neutral guess, which `batch.observed` must hold.
+
+    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's under shooting, and elsewhere the
+    cheapest of several starts. With `refuse`, the trials left over get every effort, and infeasible ones an error.
+    """
+    family = batch.family
+    start = State(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
+    result = newton(family, batch.scale, parameters, start.iterates, convex_only=batch.direct.shooting)
+    state = State(parameters, result.iterates, result.solved, result.last)
+    if batch.direct.shooting:
+        for trial in np.flatnonzero(~result.solved)[:, None]:
+            found = by_solver(batch, start.take(trial), scaled=False)[0]
+            state = state.with_trials(trial, found) if found.solved.all() else state
+    elif not (batch.direct.static and result.convex.all()):
+        state = _search(batch, state, np.where(result.solved[:, None], result.iterates.x, batch.observed))
+    pending = np.flatnonzero(~state.solved & refuse)
+    return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
+
+
+def _search(batch: Batch, state: State, found: Array) -> State:
+    """Starts around the neutral guess, as far from it as the minimum that was found."""
+    random = np.random.default_rng(0)
+    away = found - batch.observed
+    reach = np.maximum(np.sqrt(np.mean((away / batch.scale) ** 2, axis=1, keepdims=True)), 0.5) * batch.scale
+    for k in range(_SEARCH_STARTS):
+        x = batch.observed + (reach * random.normal(size=batch.family.size) * (1 + k / 4) if k else -away)
+        start = Iterates(x, np.zeros_like(state.iterates.multipliers), state.iterates.active)
+        state = keep_cheaper(batch, state, follow(batch, replace(state, iterates=start), iterations=40))
+    return state
+
+
+def cheapest(batch: Batch, state: State, settings: Mapping[str, Array]) -> State:
+    """The same state, unless a cold solve finds a cheaper minimum for some trial."""
+    cold = solve_cold(at_neutral(batch, batch.owner_scale, settings), state.parameters, refuse=False)
+    return keep_cheaper(batch, state, cold)

@@ -1,0 +1,68 @@
+"""Solved direct problems, written back into their table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ioc_models.data.columns import find_columns
+from ioc_models.declaration.record import Declaration
+from ioc_models.errors import FitError
+from ioc_models.inverse.experiment import Experiment
+from ioc_models.inverse.problem import Batch, State
+from ioc_models.inverse.sampling import Sampler
+from ioc_solvers import Array
+
+
+@dataclass(frozen=True)
+class Solved:
+    experiment: Experiment
+    batches: Sequence[Batch]
+    states: Sequence[State]
+
+    def require_minima(self) -> None:
+        for batch, state in zip(self.batches, self.states):
+            if not state.solved.all():
+                raise FitError(
+                    f"The direct problem has no strict minimum that could be found in "
+                    f"{batch.recording.named(np.flatnonzero(~state.solved))}. At these values its cost may be "
+                    "unbounded below or flat, or its constraints infeasible. Check them, or give the variables a guess."
+                )
+
+    def columns(self, names: Sequence[str]) -> Array:
+        """In the table's row order, and NaN for a trial without a minimum."""
+        table = np.full((len(self.experiment.frame), len(names)), np.nan)
+        for batch, state in zip(self.batches, self.states):
+            values = Sampler(batch.direct, batch.recording, tuple(names)).values(state.iterates.x, state.parameters)
+            table[batch.recording.rows] = np.where(state.solved[batch.recording.trial, None], values, np.nan)
+        return table
+
+
+def visible_columns(declaration: Declaration) -> list[str]:
+    """All but the derivatives of paths."""
+    derivatives = {symbol.name for symbol in declaration.of_kind("path") if symbol.order}
+    return [name for name in declaration.columns if name not in derivatives]
+
+
+def written(experiment: Experiment, names: Sequence[str], table: Array) -> pd.DataFrame:
+    """A copy of the experiment's table with these columns replaced or added."""
+    frame = experiment.frame.copy()
+    found = find_columns(frame.columns, experiment.direct.declaration.names)
+    for name, values in zip(names, table.T):
+        if name in found:
+            frame.isetitem(found[name], values)
+    added = [k for k, name in enumerate(names) if name not in found]
+    if not added:
+        return frame
+    return pd.concat([frame, pd.DataFrame(table[:, added], frame.index, [names[k] for k in added])], axis=1)
+
+
+def with_chosen_times(experiment: Experiment, frame: pd.DataFrame) -> pd.DataFrame:
+    """Under a free duration, each sample's time is its phase of the duration that the agent chose."""
+    declaration, recording = experiment.direct.declaration, experiment.recording
+    if declaration.duration == "free":
+        found = find_columns(frame.columns, ["time", "duration"])
+        durations = frame.iloc[:, found["duration"]].to_numpy()
+        frame.isetitem(found["time"], recording.phase[np.argsort(recording.rows)] * durations)
+    return frame
