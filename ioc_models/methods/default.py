@@ -15,6 +15,7 @@ from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.residuals import is_exact, serial_correlation
 from ioc_models.numerics.starts import scattered
 from ioc_models.numerics.unknown_limits import release_unreached, tightest_limits
+from ioc_models.numerics.valleys import Valley
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
@@ -47,6 +48,9 @@ class _Search:
         self.agreeing = 0  # how many starts have led to the best fit
         self.close_start = False
         self.unsolved: Point | None = None
+        self.solved_start: Point | None = None  # the first one
+        self.first_end: Descent[Point] | None = None
+        self.unlimited: tuple[str, ...] = ()
 
     def attempt(self, name: str, start: Point) -> None:
         problem = self.problem
@@ -55,10 +59,11 @@ class _Search:
             self.unsolved = self.unsolved or point
             self.job.note(name, "some trial has no minimum there")
             return
-        before = problem.loss_at(point)
+        self.solved_start, before = self.solved_start or point, problem.loss_at(point)
         self.job.note(name, "solved", before)
         result = self._reseated(refine(problem, point, known=self.best))
-        self.job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
+        self.job.note_descent("Gauss-Newton", result)
+        self.first_end = self.first_end or result
         best = self.best
         if best is None or result.loss < best.loss * (1 - _SAME):
             self.best, self.agreeing, self.close_start = result, 1, name == "closed form" and before < 2 * result.loss
@@ -122,6 +127,27 @@ class _Search:
         limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
         return _by_one_level(limited, start).point
 
+    def explore_valleys(self) -> None:
+        """Where the data hardly hold an unknown, noise makes basins that lie orders of magnitude apart."""
+        problem, best = self.problem, self.best
+        if not (best and self.first_end and self.solved_start) or is_exact(problem, best.loss):
+            return
+        variance = best.loss / problem.degrees_of_freedom
+        valley = Valley.through(problem, self.solved_start, [self.first_end, best], variance)
+        if valley is None:
+            return
+        ends = []
+        for start in valley.starts():
+            ends.append(refine(problem, start, precision=0.5, iterations=25))
+            self.job.note("start along a valley", "solved", ends[-1].loss, ends[-1].iterations)
+        lowest = min(ends, key=lambda end: end.loss, default=None)
+        if lowest and lowest.loss < best.loss + 3 * variance:
+            result = refine(problem, lowest.here, known=best)
+            self.job.note_descent("Gauss-Newton", result)
+            if result.converged and result.loss < best.loss + (-0.1 if best.converged else 1) * variance:
+                self.best = best = result
+        self.unlimited = valley.unlimited(best, [self.first_end, *ends])
+
     def hop(self) -> None:
         """Active inequalities cut a trajectory's loss into neighbouring basins, whose residuals all look like noise."""
         problem, idle = self.problem, 0
@@ -165,6 +191,7 @@ class Default:
                 break
         search.tighten_limits()
         search.hop()
+        search.explore_valleys()
         if search.best is None:
             return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
         if not search.best.converged:
@@ -183,7 +210,7 @@ class Default:
         )
         if job.chosen_solver is not None and failure is None:
             estimate = _by_one_level(job, solve_all(problem, estimate.point), problem)
-        return estimate
+        return replace(estimate, unlimited=search.unlimited)
 
 
 def _with_sides(job: Job, best: Descent[Point]) -> tuple[InverseProblem, Descent[Point]]:

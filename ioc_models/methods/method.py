@@ -9,6 +9,7 @@ import numpy as np
 
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.closed_form import closed_form
+from ioc_models.numerics.descent import Descent
 from ioc_models.numerics.forward import solve_all
 from ioc_models.numerics.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.numerics.starts import equal_shares
@@ -46,6 +47,7 @@ class Estimate:
     nearest: bool
     failure: str | None = None
     notes: tuple[str, ...] = ()
+    unlimited: tuple[str, ...] = ()  # unknowns that a search found to fit as well at any size
     held_to_cheapest: bool = False  # trials were moved off their recordings' minima, so a large error is the finding
 
 
@@ -98,6 +100,9 @@ class Job:
         now = time.perf_counter()
         self.steps.append(Step(name, outcome, float(loss), iterations, now - self.clock, solver, seconds))
         self.clock = now
+
+    def note_descent(self, name: str, result: Descent[Point]) -> None:
+        self.note(name, "converged" if result.converged else "stopped", result.loss, result.iterations)
 
     def note_solution(self, name: str, solution: Solution) -> None:
         outcome = solution.status if solution.status == "solved" else solution.message

@@ -70,14 +70,14 @@ def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:
     # The solver's tolerance is on the gradient, which a greater misfit makes steeper one standard error away.
     misfit = problem.loss_at(solved) * problem.cells / problem.signal
     result = refine(problem, solved, precision=1e-9 / max(1.0, 40 * misfit) ** 0.5)
-    job.note("Gauss-Newton", "converged" if result.converged else "stopped", result.loss, result.iterations)
+    job.note_descent("Gauss-Newton", result)
     return solve_all(problem, result.here)
 
 
 def polished(job: Job, estimate: Estimate) -> Estimate:
     """Finishes on the active set. The loss has a kink wherever that set changes, where a smooth solver may stop."""
     result = refine(estimate.problem, estimate.point, precision=1e-7)
-    job.note("Gauss-Newton polish", "converged" if result.converged else "stopped", result.loss, result.iterations)
+    job.note_descent("Gauss-Newton polish", result)
     point = release_unreached(estimate.problem, result.here, refit=True)
     return replace(estimate, point=point, failure=None if result.converged else estimate.failure)
 

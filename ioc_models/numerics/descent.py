@@ -206,11 +206,12 @@ def descend(
 ) -> Descent[Here]:
     """Stops when the undamped model promises less than `relative` times the loss, plus `absolute`.
 
-    It also stops on arriving at a `known` minimum, and returns that, and when it crawls along a valley
-    for less than `negligible` times the loss.
+    It also stops on arriving at a `known` minimum, and returns that, and when it crawls for less than `negligible`
+    times the loss: along a valley, or along the edge of the values at which the objective exists.
     """
     damping, secant, last_promise = _LEAST_DAMPING, Secant(len(values)), np.inf
     stepper: Stepper | None = None
+    at_edge = 0  # how many steps were cut short by that edge and gained next to nothing
     history: list[tuple[float, float]] = []
     pushes = np.zeros(len(values))  # how many steps in a row were cut short on the way to a bound
     bounds = np.array([restrictions.lower, restrictions.upper])
@@ -227,6 +228,7 @@ def descend(
         model = secant.corrected(values, model)
         enough = relative * abs(loss) + absolute
         stepper = Stepper(model, values, restrictions, groups, stepper)
+        blocked = False
         for rejections in range(14):
             # A bound is often where the model stops making sense, so it is approached before it is tried.
             lower, upper = np.where(pushes >= 2, bounds, values + 0.8 * (bounds - values)) if bounded else bounds
@@ -249,6 +251,8 @@ def descend(
                 break
             if np.isinf(new_loss) and (pushes >= 2).any():
                 pushes[:] = -2
+            else:
+                blocked |= np.isinf(new_loss)
             # The damping that halves this step, if it were along one direction.
             step = (moved - values) * stepper.scale
             curvature = (moved - values) @ model.gram @ (moved - values) / max(step @ step, 1e-300)
@@ -263,8 +267,10 @@ def descend(
             damping = max(2 * damping, (moved - values) @ model.gram @ (moved - values) / max(step @ step, 1e-300))
         elif achieved > 0.6:
             damping = max(damping / (30 if achieved > 0.9 else 4), _LEAST_DAMPING)
+        at_edge = at_edge + blocked if loss - new_loss < negligible * loss else 0
         values, here, loss = moved * factors, there, new_loss
         history.append((loss, promised))
-        if len(history) > 6 and history[-7][0] - loss < negligible * loss and promised > 0.1 * history[-7][1]:
+        crawling = len(history) > 6 and history[-7][0] - loss < negligible * loss and promised > 0.1 * history[-7][1]
+        if crawling or at_edge == 2:
             return Descent(values, here, loss, iteration + 1, converged=True)
     return Descent(values, here, loss, iterations, converged=False)

@@ -19,7 +19,12 @@ _SOLVER = Ipopt(
 
 
 def follow(
-    batch: Batch, state: State, tolerance: float = TOLERANCE, iterations: int = 60, descend: bool = True
+    batch: Batch,
+    state: State,
+    tolerance: float = TOLERANCE,
+    iterations: int = 60,
+    descend: bool = True,
+    patience: float = np.inf,
 ) -> State:
     """Newton's method alone. Without `descend`, `solved` only means stationary."""
     if state.recall("last step", batch, np.inf) <= tolerance:
@@ -32,6 +37,7 @@ def follow(
         tolerance=tolerance,
         iterations=iterations,
         descend=descend,
+        patience=patience,
     )
     found = State(state.parameters, result.iterates, result.solved, result.last)
     if descend and found.solved.all():

@@ -36,7 +36,7 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> State
     """
     family = batch.family
     start = State(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
-    result = newton(family, batch.scale, parameters, start.iterates, convex_only=batch.direct.shooting)
+    result = newton(family, batch.scale, parameters, start.iterates, patience=0 if batch.direct.shooting else np.inf)
     state = State(parameters, result.iterates, result.solved, result.last)
     if batch.direct.shooting:
         for trial in np.flatnonzero(~result.solved)[:, None]:

@@ -59,7 +59,8 @@ class Distance:
             if distance > 2:  # far beyond where the tangent holds, the old trajectories are the better start
                 start = replace(start, iterates=replace(start.iterates, x=state.iterates.x))
             tolerance = min(max(0.1 * distance, TOLERANCE), ROUGH) if self._inexact else TOLERANCE
-            states.append(follow(batch, rescaled(batch, start, factors), tolerance, iterations=15))
+            # Lasting negative curvature means that the minimum is gone, and a shorter step is the cheaper remedy.
+            states.append(follow(batch, rescaled(batch, start, factors), tolerance, iterations=15, patience=3))
             if not states[-1].solved.all():
                 return here, np.inf
         there = Point(values * factors, states)

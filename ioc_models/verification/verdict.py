@@ -136,16 +136,18 @@ def verify(estimate: Estimate) -> Verified:
             f"The predictions miss by {error:.0%} of the data's spread, far worse than each column's mean would. "
             "Check the units and signs of the columns and givens, and look for a missing constraint or cost."
         )
-    summary = information.summary
+    summary, unsound = information.summary, set(estimate.unlimited)
     if uniqueness and not uniqueness.ok:
         sound = {name for block in uniqueness.identifiable for name in block}
-        unsound = {
-            n for form in problem.unknowns.free_forms if form.term.column not in sound for n in form.term.coefficients
-        }
-        summary = replace(
-            summary, undetermined=tuple(n for n in problem.unknowns.names if n in unsound or n in summary.undetermined)
-        )
+        unsound |= {n for f in problem.unknowns.free_forms if f.term.column not in sound for n in f.term.coefficients}
+    if unsound:
+        undetermined = unsound.union(summary.undetermined)
+        summary = replace(summary, undetermined=tuple(n for n in problem.unknowns.names if n in undetermined))
     notes = (*estimate.notes, *_notes(problem, information, uniqueness, error))
+    if newly := [name for name in estimate.unlimited if name not in information.summary.undetermined]:
+        notes += (
+            f"The data set no upper limit on {listed(newly, 8)}: values a hundredfold apart fit within the noise.",
+        )
     diagnostics = Diagnostics(
         tuple(problems),
         notes,

@@ -102,18 +102,18 @@ def newton(
     tolerance: float = TOLERANCE,
     iterations: int = 60,
     descend: bool = True,
-    convex_only: bool = False,
+    patience: float = np.inf,
 ) -> NewtonResult:
     """Iterate until no step exceeds `tolerance`, in units of `scale`.
 
     Without `descend` it goes to the nearest stationary point, whether or not that is a minimum.
-    With `convex_only` it gives up on an instance that shows negative curvature.
+    It gives up on an instance that shows negative curvature in more than `patience` iterations.
     """
     count, size = len(parameters), family.size
     x, active = family.inside(start.x, scale), start.active
     multipliers = start.multipliers * active
     previous, shift, changes = np.full(count, np.inf), np.zeros(count), np.zeros(count, int)
-    converged, failed, convex = np.zeros(count, bool), np.zeros(count, bool), np.ones(count, bool)
+    converged, failed, concave = np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, int)
     system = last = None
     remaining = iterations
     while remaining > 0:
@@ -121,8 +121,8 @@ def newton(
         system = system or system_at(family, scale, parameters, here)
         if descend:
             shift = system.convexifying_shift(active, shift)
-            convex &= shift == 0
-            failed |= convex_only & ~convex
+            concave += shift > 0
+            failed |= concave > patience
         last = Linearised(here, system, system.factor(active, shift))
         solution = last.step_for(system.residual(multipliers)[:, None, :])[:, 0]
         step, dual_step = solution[:, :size], solution[:, size:]
@@ -144,7 +144,7 @@ def newton(
         worst = float(progress.max())
         if worst <= tolerance and steady.all():
             iterates = Iterates(family.inside(x + step, scale), (multipliers + dual_step) * active, active)
-            return NewtonResult(iterates, steady, shift == 0, convex, last, worst)
+            return NewtonResult(iterates, steady, shift == 0, concave == 0, last, worst)
         stalled = (progress < _STALLED) & ((progress > 0.5 * previous) | converged)
         converged = steady & ((progress <= tolerance) | stalled)
 
@@ -172,7 +172,7 @@ def newton(
             break
         if (count - len(pending)) * (size + family.row_count) > 2000 and 2 * len(pending) <= count:
             # Go on with the stragglers alone.
-            iterates, definite = Iterates(x, multipliers, active), shift == 0
+            iterates, definite, convex = Iterates(x, multipliers, active), shift == 0, concave == 0
             rest = newton(
                 family,
                 scale,
@@ -181,9 +181,9 @@ def newton(
                 tolerance=tolerance,
                 iterations=remaining,
                 descend=descend,
-                convex_only=convex_only,
+                patience=patience,
             )
             converged[pending], definite[pending] = rest.converged, rest.definite
             convex[pending] &= rest.convex
             return NewtonResult(iterates.with_instances(pending, rest.iterates), converged, definite, convex, None)
-    return NewtonResult(Iterates(x, multipliers, active), converged, shift == 0, convex, last)
+    return NewtonResult(Iterates(x, multipliers, active), converged, shift == 0, concave == 0, last)
