@@ -10,7 +10,8 @@ import casadi as ca
 import numpy as np
 import pytest
 
-from ioc_solvers import Assembly, CasadiSolver, Cyipopt, Iterate, Kernel, Nlp, Pattern, PyomoSolver, SolverError
+from ioc_solvers import Assembly, CasadiSolver, Cyipopt, Ipopt, Iterate, Kernel, Nlp, Pattern, PyomoSolver, SolverError
+from ioc_solvers.backends.scaled import ScaledNlp
 
 
 def nlp_of(x, cost, rows, lower, upper, row_lower, row_upper, scale=1.0):
@@ -120,3 +121,33 @@ def test_missing_back_ends_say_how_to_get_them(monkeypatch):
         Cyipopt().solve(hock_schittkowski_71(), START)
     with pytest.raises(SolverError, match="conda-forge"):
         PyomoSolver("ipopt", executable="no-such-program").solve(hock_schittkowski_71(), START)
+
+
+@pytest.mark.parametrize("cost_factor", [0.0, 0.3, 1.0])
+def test_the_hessian_weighs_the_cost_as_asked(cost_factor):
+    problem = ScaledNlp(hock_schittkowski_71(2.0))
+    x, multipliers, (rows, columns) = START.x / 2, np.array([0.7, -1.1]), problem.jacobianstructure()
+
+    def slopes(x):
+        return cost_factor * problem.gradient(x) + np.bincount(columns, problem.jacobian(x) * multipliers[rows])
+
+    expected = np.array([(slopes(x + step) - slopes(x - step)) / 2e-5 for step in 1e-5 * np.eye(4)])
+    found = problem.hessian(x, multipliers, cost_factor)
+    np.testing.assert_allclose(found, expected[problem.hessianstructure()], atol=1e-7)
+
+
+@pytest.mark.parametrize(("first", "steps"), [(1.0, False), (1.001, True)])
+def test_only_an_optimal_start_goes_without_second_derivatives(first, steps, monkeypatch):
+    x, asked, hessian = ca.SX.sym("x", 2), [], ScaledNlp.hessian
+    monkeypatch.setattr(ScaledNlp, "hessian", lambda *arguments: asked.append(1) or hessian(*arguments))
+    nlp = nlp_of(x, ca.sumsqr(x), ca.sum1(x), [-np.inf] * 2, [np.inf] * 2, [2], [2])
+    point = np.array([first, 2 - first])
+    start = Iterate(point, np.array([-2.0]), np.zeros(2), nlp.assembly.derivatives(point[None], np.zeros((1, 0))))
+    solution = Ipopt().solve(nlp, start)
+    assert (solution.status, bool(asked), solution.iterations > 0) == ("solved", steps, steps)
+    np.testing.assert_allclose(solution.iterate.x, 1, atol=1e-10)
+
+
+def test_ipopt_has_one_name():
+    with pytest.raises(SolverError, match=r"ioc\.Ipopt"):
+        CasadiSolver("ipopt")

@@ -1,5 +1,6 @@
 """Files as laboratories save them, cutting recordings, and the command line."""
 
+import casadi as ca
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,6 +69,7 @@ def test_workbook(tmp_path):
         (CLEAN.replace(",", ";").replace("0.125", "0,125"), "one decimal mark"),
         ("time\tx\n0\t1,250\n1\t3\n", "row 2, column 'x'.*decimals or thousands"),
         (CLEAN.replace("target", "target,X,x "), "2 columns that could be 'x'"),
+        (CLEAN.replace("\n2,2", "\n#2,2"), "row 6, begins with '#2' like a comment"),
         (CLEAN + "Total,,3,\n", "row 7, column 'trial', says 'Total'"),
         (CLEAN.replace("\n2,2", "\n,2"), "row 6, column 'trial', is empty"),
         (CLEAN.replace("x,", "x (deg),"), "degrees=\\['x'\\]"),
@@ -194,3 +196,18 @@ def test_command_line_errors(folder, capsys, arguments, message):
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1
     assert (folder / "data.csv").read_bytes() == before
+
+
+def test_another_encoding_is_named_and_then_read(tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text("who,x\nJürg,1\nJörg,2\n", "cp1252")
+    with pytest.raises(ioc.DataError, match="encoding="):
+        ioc.read(path, ["x"])
+    assert ioc.read(path, ["x"], encoding="cp1252")["who"].tolist() == ["Jürg", "Jörg"]
+
+
+def test_a_given_angle_in_degrees_is_refused():
+    m = ioc.Static()
+    m.minimize((m.variable("x") - m.unknown("gain") * ca.sin(m.given("slope", angle=True))) ** 2)
+    with pytest.raises(ioc.DataError, match=r"'slope'.*degrees"):
+        ioc.fit(m, pd.DataFrame({"slope": [10.0, 30], "x": [0.17, 0.5]}))

@@ -6,10 +6,10 @@ import pytest
 import ioc_models as ioc
 from ioc_models import fitting
 from ioc_models.numerics.forward import solve_all
-from ioc_models.numerics.sensitivity import sensitivity
+from ioc_models.numerics.sensitivity import missing_curvature, sensitivity, summed
 from studies import arms, muscles
 from studies.problems import BOUNDED_CARTPOLE, CAR
-from tests.models import approaches, point_mass
+from tests.models import SHARES, approaches, point_mass, shared_forces, squares
 
 
 def at_values(model, data, values):
@@ -63,3 +63,14 @@ def test_against_finite_differences(case):
         )
         difference = (problem.batches[0].residuals(ahead) - problem.batches[0].residuals(behind)).ravel() / 2e-6
         np.testing.assert_allclose(column, difference, atol=1e-5 * np.abs(column).max())
+
+
+def test_missing_curvature_completes_the_hessian():
+    problem, point = at_values(squares(normalise=False), shared_forces(12, 0.5), SHARES)
+
+    def gradient(values):
+        return summed(problem, solve_all(problem, problem.moved(point, values)))[0].gradient
+
+    expected = [(gradient(point.values + step) - gradient(point.values - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+    missing = np.array(expected) - summed(problem, point)[0].gram
+    np.testing.assert_allclose(missing_curvature(problem, point), missing, atol=1e-3 * np.abs(missing).max())

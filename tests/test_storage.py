@@ -199,3 +199,17 @@ def test_report_keeps_names_as_text_in_a_browser(tmp_path):
     assert "<title>Fit report" in page
     assert "&lt;script&gt;" in page and "<script" not in page
     assert page.count("<img") == page.count('src="data:image/png') == 3
+
+
+def test_a_loaded_fit_knows_its_model_when_it_is_declared_again(tmp_path):
+    """The recording lies in the dearer of two wells, which a cold solve would leave."""
+
+    def wells():
+        m = ioc.Static()
+        x = m.variable("x", guess=-1)
+        m.minimize((x**2 - 1) ** 2 + m.unknown("tilt") * x)
+        return m
+
+    data = pd.DataFrame({"x": [0.94, 0.95, 0.96]})
+    ioc.fit(wells(), data).save(tmp_path / "fit.ioc")
+    np.testing.assert_allclose(ioc.load(tmp_path / "fit.ioc").predict(data, wells())["x"], 0.95, atol=1e-5)

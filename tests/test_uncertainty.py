@@ -194,3 +194,18 @@ def test_coverage_under_a_robust_loss(loss):
         lower, upper = ioc.fit(model, data, noise=1, loss=loss).intervals().loc["centre"]
         covered += lower < 0 < upper < lower + 1.2
     assert covered >= 53
+
+
+def test_resampling_subjects_gives_no_interval_for_a_subjects_own_weights():
+    data = shared_forces(36, 0.1).assign(subject=np.arange(36) % 6)
+    with pytest.warns(ioc.TrustWarning, match="single subject"):
+        resamples = ioc.bootstrap(ioc.fit(squares(per="subject"), data), 5, by="subject")
+    assert resamples.samples.isna().all(axis=None)
+
+
+def test_a_truth_is_compared_in_the_fits_normalisation():
+    doubled = {name: 2 * weight for name, weight in SHARES.items()}
+    assert ioc.compare(squares(), shared_forces(), [None], truth=doubled)["truth error"].max() < 1e-8
+    table = ioc.plan(squares(), doubled, shared_forces(), noise=0.01, runs=5)
+    np.testing.assert_allclose(table["truth"], list(SHARES.values()))
+    assert table["bias"].abs().max() < 1e-3

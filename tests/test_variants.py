@@ -197,3 +197,30 @@ def test_an_interrupted_comparison_resumes(tmp_path, monkeypatch, named):
     pd.testing.assert_series_equal(resumed["loss"], ioc.compare(squares(), noisy_forces, seeds=range(5))["loss"])
     with pytest.raises(ioc.DataError, match="not a checkpoint of this job"):
         ioc.compare(squares(), data, seeds=range(6), checkpoint=path)
+
+
+def test_a_subclass_is_fitted_by_its_own_formulation():
+    class Unweighted(ioc.OneLevel):
+        def formulate(self, trial):
+            Suboptimality().formulate(trial)
+
+    data = shared_forces(noise=0.4)
+    methods = (Unweighted(), Suboptimality(), ioc.OneLevel())
+    own, plain, inherited = (ioc.fit(squares(), data, method).values for method in methods)
+    np.testing.assert_allclose(own, plain, rtol=1e-8)
+    assert not np.allclose(own, inherited, rtol=1e-6)
+
+
+def test_experiments_keep_relations_of_the_same_form():
+    first, second = squares(), squares()
+    first.subject_to(first["a"] >= 0.25)
+    second.subject_to(second["b"] >= 0.35)
+    fit = ioc.fit([(first, shared_forces()), (second, shared_forces(seed=1))])
+    np.testing.assert_allclose(fit.values, [0.25, 0.35, 0.4], atol=1e-6)
+
+
+def test_a_relation_that_does_not_bind_leaves_the_kkt_residual_alone():
+    free, related, data = squares(), squares(), shared_forces(noise=0.3)
+    related.subject_to(related["c"] >= related["a"])
+    expected, found = (ioc.fit(m, data, ioc.KKTResidual()).values for m in (free, related))
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
