@@ -15,7 +15,7 @@ from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.residuals import is_exact, serial_correlation
 from ioc_models.numerics.starts import scattered
 from ioc_models.numerics.unknown_limits import release_unreached, tightest_limits
-from ioc_models.numerics.valleys import Valley
+from ioc_models.numerics.valleys import find_valley
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
@@ -133,7 +133,8 @@ class _Search:
         if not (best and self.first_end and self.solved_start) or is_exact(problem, best.loss):
             return
         variance = best.loss / problem.degrees_of_freedom
-        valley = Valley.through(problem, self.solved_start, [self.first_end, best], variance)
+        reached = [best] if best is self.first_end else [self.first_end, best]
+        valley = find_valley(problem, self.solved_start, reached, variance)
         if valley is None:
             return
         ends = []

@@ -25,65 +25,55 @@ def _scalable(problem: InverseProblem, values: Array) -> Array:
     return np.asarray((restrictions.lower >= 0) & (values > 0) & (restrictions.lower < restrictions.upper))
 
 
-def _leading(problem: InverseProblem) -> Array:
+def _leading(problem: InverseProblem, values: Array) -> Array:
     """Weights that the cost is linear in only follow, since their own effect has no scale to go far along."""
-    return np.asarray(~problem.unknowns.linear & ~problem.unknowns.limits)
-
-
-def _loose_axes(problem: InverseProblem, values: Array, model: Quadratic, variance: float) -> tuple[Array, list[int]]:
-    """Columns of changes in the logarithms, and for each the unknown that it alone among them changes, by one."""
-    unknowns, scalable = problem.unknowns, _scalable(problem, values)
-    leading = scalable & _leading(problem)
-    if not leading.any() or not np.isfinite(model.gram).all():
-        return np.zeros((len(values), 0)), []
-    sizes = np.where(scalable, values, unknowns.sizes(values))
-    free = problem.restrictions.free_directions(1 / sizes)
-    curvatures, directions = eigh(free.T @ (model.gram * np.outer(sizes, sizes)) @ free)
-    loose = free @ directions[:, curvatures * _LOOSE**2 < variance]
-    rest, pivots = loose * leading[:, None], list[int]()
-    while len(pivots) < _MOST_AXES and (lengths := np.linalg.norm(rest, axis=1)).max() > 0.3:
-        pivots.append(int(lengths.argmax()))
-        unit = rest[pivots[-1]] / lengths.max()
-        rest = rest - np.outer(rest @ unit, unit)
-    return (loose @ np.linalg.pinv(loose[pivots]) * scalable[:, None] if pivots else loose[:, :0]), pivots
+    return np.asarray(_scalable(problem, values) & ~problem.unknowns.linear & ~problem.unknowns.limits)
 
 
 @dataclass(frozen=True)
 class Valley:
+    """`axes` has columns of changes in the logarithms. Each changes its own pivot by one, and no other pivot.
+
+    It is not `tilted` if nothing along it changes the predictions, as under a symmetry of the model.
+    """
+
     problem: InverseProblem
     origin: Point
     axes: Array
     pivots: list[int]
+    tilted: bool
 
-    @staticmethod
-    def through(
-        problem: InverseProblem, start: Point, ends: Sequence[Descent[Point]], variance: float
-    ) -> "Valley | None":
-        """The valley that one of these descents ended in, if any did."""
-        if not (_scalable(problem, start.values) & _leading(problem)).any():
-            return None
-        for end in ends:
-            axes, pivots = _loose_axes(problem, end.values, end.model or summed(problem, end.here)[0], variance)
-            if pivots:
-                # A descent may end far out, where the directions are harder to tell than at its start.
-                clearer = _loose_axes(problem, start.values, summed(problem, start)[0], variance)
-                return Valley(problem, start, *clearer) if clearer[1] else Valley(problem, end.here, axes, pivots)
-        return None
+    def _at(self, values: Array) -> Point:
+        problem = self.problem
+        moved = problem.moved(self.origin, allowed(problem, values))
+        states = [follow(b, s, ROUGH, 20, patience=5) for b, s in zip(problem.batches, moved.states)]
+        return Point(moved.values, states)
+
+    def is_a_bowl(self, model: Quadratic, variance: float) -> bool:
+        """Whether the model holds five standard errors up each axis, as it does for a drag that is merely small."""
+        for direction in self.axes.T * self.origin.values:
+            curvature = direction @ model.gram @ direction
+            if not curvature > 1e-9 * variance:
+                return False
+            step = direction * np.sqrt(25 * variance / curvature)
+            there = self._at(self.origin.values + step)
+            expected = -model.decrease(there.values - self.origin.values) + model.gain
+            if not (there.solved and abs(self.problem.loss_at(there) - model.loss - expected) < 0.3 * expected):
+                return False
+        return True
 
     def _probes(self) -> Array:
-        """Values around the guess, which noise has not moved: each axis both ways, then far along all of them."""
+        """Values around the guess, which noise has not moved: each axis both ways, and far along all of them.
+
+        The last lies twice as far towards zero, beyond where trials tend to lose their minimum for a stretch.
+        """
         values, count = self.origin.values, len(self.pivots)
         centre = np.log(np.where(self.problem.guess > 0, self.problem.guess, values)[self.pivots] / values[self.pivots])
         offsets = np.vstack([_NEAR * np.eye(count), np.full(count, _FAR)])
-        return np.asarray(values * np.exp((centre + np.vstack([-offsets, offsets])) @ self.axes.T))
+        return np.asarray(values * np.exp((centre + np.vstack([-offsets, offsets, -2 * offsets[-1]])) @ self.axes.T))
 
     def starts(self) -> Iterator[Point]:
-        problem = self.problem
-        for values in self._probes():
-            moved = problem.moved(self.origin, allowed(problem, values))
-            states = [follow(b, s, ROUGH, 20, patience=5) for b, s in zip(problem.batches, moved.states)]
-            if (start := Point(moved.values, states)).solved:
-                yield start
+        return (start for start in map(self._at, self._probes()) if start.solved)
 
     def unlimited(self, best: Descent[Point], ends: Sequence[Descent[Point]]) -> tuple[str, ...]:
         """The unknowns that fit about as well far out as at a hundredth of that."""
@@ -99,3 +89,37 @@ class Valley:
         values = np.array([end.values for end in level])
         wide = moving & (values.max(axis=0) > np.maximum(far, 100 * values.min(axis=0)))
         return tuple(name for name, flag in zip(problem.unknowns.names, wide) if flag)
+
+
+def _valley_at(problem: InverseProblem, point: Point, model: Quadratic, variance: float) -> Valley | None:
+    if not np.isfinite(model.gram).all():
+        return None
+    scalable = _scalable(problem, point.values)
+    sizes = np.where(scalable, point.values, problem.unknowns.sizes(point.values))
+    free = problem.restrictions.free_directions(1 / sizes)
+    curvatures, directions = eigh(free.T @ (model.gram * np.outer(sizes, sizes)) @ free)
+    chosen = curvatures * _LOOSE**2 < variance
+    loose = free @ directions[:, chosen]
+    rest, pivots = loose * _leading(problem, point.values)[:, None], list[int]()
+    while len(pivots) < _MOST_AXES and (lengths := np.linalg.norm(rest, axis=1)).max() > 0.3:
+        pivots.append(int(lengths.argmax()))
+        unit = rest[pivots[-1]] / lengths.max()
+        rest = rest - np.outer(rest @ unit, unit)
+    if not pivots:
+        return None
+    axes = loose @ np.linalg.pinv(loose[pivots]) * scalable[:, None]
+    return Valley(problem, point, axes, pivots, bool(curvatures[chosen].max() > 1e-14 * curvatures.max()))
+
+
+def find_valley(
+    problem: InverseProblem, start: Point, ends: Sequence[Descent[Point]], variance: float
+) -> Valley | None:
+    """The valley that one of these descents ended in, if any did and other basins may lie along it."""
+    for end in ends if _leading(problem, start.values).any() else ():
+        model = end.model or summed(problem, end.here)[0]
+        valley = _valley_at(problem, end.here, model, variance)
+        if valley and not valley.is_a_bowl(model, variance):
+            # A descent may end far out, where the directions are harder to tell than at its start.
+            clearer = _valley_at(problem, start, summed(problem, start)[0], variance) or valley
+            return clearer if clearer.tilted or valley.tilted else None
+    return None

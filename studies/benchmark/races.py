@@ -23,6 +23,8 @@ def control(name, level):
     data = recordings(problem, level)
     arrays = baselines.recorded(problem, data)
     forms = [lambda form=form: baselines.one_level(problem, arrays, form)[1] for form in ("SX", "MX")]
+    if not level:  # exact data have the same optimum under any weights, and IPOPT may be quicker without them
+        forms.append(lambda: baselines.one_level(problem, (*arrays[:2], np.ones_like(arrays[2])), "MX")[1])
     return lambda: ioc.fit(problem.model(), data).diagnostics.loss, forms
 
 
@@ -67,10 +69,10 @@ def coupled_exponentials(rows):
     return ours, [lambda: baselines.static_one_level(cost, WIDE, data.to_numpy(), 7)]
 
 
-def bilevel(name):
+def bilevel(name, level):
     """Both sides start 30% off the truth. The hand-written forward solver is built beforehand, and ours is not."""
     problem = PROBLEMS[name]
-    data, solver = recordings(problem, 0.02), baselines.forward_solver(problem)
+    data, solver = recordings(problem, level), baselines.forward_solver(problem)
     arrays, guess = (
         baselines.recorded(problem, data),
         np.array(list(problem.truth.values())) * 1.3 ** (-1) ** np.arange(len(problem.truth)),
@@ -119,6 +121,10 @@ RACES = [
     *(("static", f"NOP, {side**2:,} rows", nop, side) for side in (11, 35, 110)),
     *(("static", f"NOP, six variables, {rows:,} rows", six_fingers, rows) for rows in (200, 2000)),
     *(("static", f"default, coupled exponentials, {rows:,} rows", coupled_exponentials, rows) for rows in (200, 2000)),
-    *(("bilevel", name, bilevel, name) for name in ("pendulum", "cartpole", "quadrotor", "car")),
+    *(
+        ("bilevel", f"{name}, {level:.0%} noise", bilevel, name, level)
+        for level in (0, 0.02)
+        for name in ("pendulum", "cartpole", "quadrotor", "car")
+    ),
     ("bootstrap", "cartpole, 200 refits", bootstrap, 200),
 ]

@@ -35,7 +35,7 @@ def race(prepare, *arguments):
         "ours": best,
         "hand-written": theirs,
         "ratio": theirs / best,
-        "same optimum": same,
+        "our loss": "same" if same else f"{loss / their_loss - 1:+.2%}",
         "peak MB": round(memory),
     }
 
