@@ -15,8 +15,10 @@ from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.inverse.binding import Noise, bind
 from ioc_models.inverse.losses import Loss
+from ioc_models.inverse.reconstruction import two_sided
 from ioc_models.methods.default import Default
 from ioc_models.methods.method import Estimate, Job, Method
+from ioc_models.numerics.shape_rules import ShapeRules
 from ioc_models.numerics.starts import allowed
 from ioc_models.numerics.transfer import carried
 from ioc_models.results.fit import Fit
@@ -95,8 +97,16 @@ def prepare(
         raise SolverError(f'solver takes an object such as ioc.Ipopt() or ioc.PyomoSolver("ipopt"), not {solver!r}.')
     began = time.perf_counter()
     pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
-    job = Job(bind(pairs, noise, None if loss is None else Loss(loss)), solver, clock=began)
-    job.apply(getattr(method, "rules", job.rules))
+    rules, own_loss = getattr(method, "rules", ShapeRules()), None if loss is None else Loss(loss)
+
+    def job_on(side: int) -> Job:
+        job = Job(bind(pairs, noise, own_loss, side), solver, clock=began)
+        job.apply(rules)
+        return job
+
+    job = job_on(1)
+    if any(two_sided(batch).any() for batch in job.problem.batches):
+        job = min(job, job_on(-1), key=Job.rough_loss)
     return _started(job, start)
 
 

@@ -69,8 +69,11 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
     )
 
 
-def matched_values(direct: DirectProblem, recording: Recording) -> Array:
-    """Per trial: first guesses of the estimated values, then the matched ones."""
+def matched_values(direct: DirectProblem, recording: Recording, neutral: Array | None = None) -> Array:
+    """Per trial: first guesses of the estimated values, then the matched ones.
+
+    For a first guess, an owner that was not recorded takes its value in `neutral`, or else the model's guess.
+    """
     declaration = direct.declaration
     if not declaration.of_kind("estimated", "matched"):
         return np.zeros((len(recording), 0))
@@ -89,6 +92,9 @@ def matched_values(direct: DirectProblem, recording: Recording) -> Array:
                 f"drop that {recording.unit}, "
                 "constrain it to a given or a number instead, or let the fit estimate it: m.match(..., estimate=True)."
             )
+        if lacking.size:
+            guesses = zip(direct.owners, direct.neutral_values if neutral is None else neutral)
+            cells[lacking, k] = next((guess for owner, guess in guesses if owner.name == name), np.nan)
     values = matcher.evaluate(cells, recording.givens)[0]
     estimated = len(declaration.of_kind("estimated"))
     values[:, :estimated][~np.isfinite(values[:, :estimated])] = 0.0

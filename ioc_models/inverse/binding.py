@@ -131,7 +131,7 @@ def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) 
 
 
 def bind(
-    pairs: Sequence[tuple[Declaration, pd.DataFrame]], noise: Noise = None, loss: Loss | None = None
+    pairs: Sequence[tuple[Declaration, pd.DataFrame]], noise: Noise = None, loss: Loss | None = None, side: int = 1
 ) -> InverseProblem:
     experiments = [experiment_of(declaration, frame) for declaration, frame in pairs]
     if not any(experiment.direct.unknowns for experiment in experiments):
@@ -162,6 +162,6 @@ def bind(
                 & (k == 0)
                 & (unknowns.restrictions.lower < unknowns.restrictions.upper)
             )
-            batch, guess = reconstruct(batch, guess, free, unknowns.restrictions)
+            batch, guess = reconstruct(batch, guess, free, unknowns.restrictions, side)
             batches.append(batch)
     return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss)

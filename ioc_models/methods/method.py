@@ -11,6 +11,7 @@ from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.closed_form import closed_form
 from ioc_models.numerics.descent import Descent
 from ioc_models.numerics.forward import solve_all
+from ioc_models.numerics.refinement import refine
 from ioc_models.numerics.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.numerics.starts import equal_shares
 from ioc_models.numerics.stationarity import StationarityResidual
@@ -93,6 +94,11 @@ class Job:
             return point
         points = [solve_all(self.problem, start, thorough=False) for start in (self.closed_form, self.neutral)]
         return min(points, key=lambda point: self.problem.loss_at(point) if point.solved else np.inf)
+
+    def rough_loss(self) -> float:
+        """About the least loss near these recordings."""
+        start = self.best_solved_start()
+        return refine(self.problem, start, precision=1.0, iterations=15).loss if start.solved else np.inf
 
     def note(
         self, name: str, outcome: str, loss: float = np.nan, iterations: int = 0, solver: str = "", seconds: float = 0.0
