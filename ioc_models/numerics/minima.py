@@ -7,10 +7,12 @@ import numpy as np
 
 from ioc_models.inverse.binding import at_neutral
 from ioc_models.inverse.problem import Batch, State
+from ioc_models.inverse.sampling import Sampler
 from ioc_models.numerics.forward import by_solver, follow, solve_batch
 from ioc_solvers import Array, Iterates
 from ioc_solvers.newton import newton
 
+_SHORT_STEP = 0.2
 _SEARCH_STARTS = 8
 
 
@@ -43,9 +45,23 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> State
             found = by_solver(batch, start.take(trial), scaled=False)[0]
             state = state.with_trials(trial, found) if found.solved.all() else state
     elif not (batch.direct.static and result.convex.all()):
-        state = _search(batch, state, np.where(result.solved[:, None], result.iterates.x, batch.observed))
+        if not batch.direct.static:
+            state = keep_cheaper(batch, state, _from_rest(batch, state))
+        state = _search(batch, state, np.where(state.solved[:, None], state.iterates.x, batch.observed))
     pending = np.flatnonzero(~state.solved & refuse)
     return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
+
+
+def _from_rest(batch: Batch, state: State) -> State:
+    """From paths that stay where these begin, in short steps. Long ones can send a joint round by full turns."""
+    direct = batch.direct
+    names = tuple(owner.name for owner in direct.owners if owner.name in direct.declaration.columns)
+    sampled = Sampler(direct, batch.recording, names).values(state.iterates.x, state.parameters)
+    values = np.tile(direct.neutral_values, (len(batch), len(direct.layout.nodes), 1))
+    values[:, :, [owner.name in names for owner in direct.owners]] = sampled[batch.recording.starts[:-1], None]
+    start = batch.family.start(direct.variables_from(values, state.parameters, batch.owner_scale))
+    result = newton(batch.family, batch.scale, state.parameters, start, longest=_SHORT_STEP)
+    return State(state.parameters, result.iterates, result.solved, result.last)
 
 
 def _search(batch: Batch, state: State, found: Array) -> State:

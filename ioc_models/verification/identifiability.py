@@ -117,6 +117,15 @@ def _is_level(problem: InverseProblem, point: Point, model: Quadratic, direction
     return moved.solved and problem.loss_at(moved) - problem.restrictions.penalty(values) < model.loss + tolerance
 
 
+def _with_usual_weights(problem: InverseProblem, point: Point, model: Quadratic) -> Quadratic:
+    """A loss with a corner weighs a few tiny residuals enormously, which says nothing of a longer step."""
+    if not problem.loss:
+        return model
+    seen = [b.residuals(s)[b.inverse_noise > 0] for b, s in zip(problem.batches, point.states)]
+    weight = np.median(problem.loss.parts(np.concatenate(seen))[1])
+    return replace(model, gram=weight * _local_model(replace(problem, loss=None), point)[0].gram)
+
+
 @np.errstate(all="ignore")
 def information_at(problem: InverseProblem, point: Point) -> Information:
     """Sensitivities see one side of a kink. A fit at the edge of a level stretch of the loss is open on the other."""
@@ -129,8 +138,9 @@ def information_at(problem: InverseProblem, point: Point) -> Information:
     scale = model.column_scales(problem.unknowns.scale_groups)[0]
     basis = np.linalg.qr(beyond.open * scale[:, None])[0]
     axes = (basis @ basis.T)[np.linalg.norm(basis, axis=1) > 1e-3][:30]
-    level = [axis for axis in axes if any(_is_level(problem, point, model, s * axis / scale) for s in (1, -1))]
-    if not level and any(_is_level(problem, point, model, s * axes.sum(axis=0) / scale) for s in (1, -1)):
+    usual = _with_usual_weights(problem, point, model)
+    level = [axis for axis in axes if any(_is_level(problem, point, usual, s * axis / scale) for s in (1, -1))]
+    if not level and any(_is_level(problem, point, usual, s * axes.sum(axis=0) / scale) for s in (1, -1)):
         level = list(axes)
     if not level:
         return information

@@ -66,7 +66,14 @@ def _wrong_rows(system: KktSystem, active: Array, step: Array, multipliers: Arra
 
 
 def _step_lengths(
-    system: KktSystem, parameters: Array, x: Array, step: Array, multipliers: Array, pending: Array, trusted: Array
+    system: KktSystem,
+    parameters: Array,
+    x: Array,
+    step: Array,
+    multipliers: Array,
+    pending: Array,
+    trusted: Array,
+    longest: float,
 ) -> Array:
     """Backtrack on the l1 merit function. A trusted step only has to reach finite values."""
     family, derivatives = system.family, system.derivatives
@@ -76,12 +83,16 @@ def _step_lengths(
     def violation(rows: Array, instances: Array) -> Array:
         return np.asarray(np.einsum("ij,ij->i", family.violation(rows), penalties[instances]))
 
+    # Negative curvature across the constraints can make the cost rise faster than the multipliers pay for.
+    rise, excess = np.einsum("ij,ij->i", derivatives.gradient, step), violation(derivatives.rows, np.arange(len(x)))
+    penalties *= np.where((rise > 0.95 * excess) & (excess > 0), 1.5 * rise / excess, 1.0)[:, None]
     lengths = np.ones(len(x))
+    lengths[pending] = np.minimum(longest / largest(step[pending] / system.scale), 1)
     for _ in range(25):
         if not pending.size:
             return lengths
         length, excess = lengths[pending], violation(derivatives.rows[pending], pending)
-        slope = np.minimum(np.einsum("ij,ij->i", derivatives.gradient[pending], step[pending]) - excess, 0)
+        slope = np.minimum(rise[pending] - excess, 0)
         trial = family.inside(x[pending] + length[:, None] * step[pending], system.scale)
         cost, rows = family.assembly.values(trial, parameters[pending])
         gain = derivatives.cost[pending] + excess - cost - violation(rows, pending)
@@ -103,8 +114,9 @@ def newton(
     iterations: int = 60,
     descend: bool = True,
     patience: float = np.inf,
+    longest: float = np.inf,
 ) -> NewtonResult:
-    """Iterate until no step exceeds `tolerance`, in units of `scale`.
+    """Iterate until no step exceeds `tolerance`, in units of `scale`. A line search starts at `longest`, or less.
 
     Without `descend` it goes to the nearest stationary point, whether or not that is a minimum.
     It gives up on an instance that shows negative curvature in more than `patience` iterations.
@@ -157,7 +169,7 @@ def newton(
             ahead = system_at(family, scale, parameters, reached)
             ahead = ahead if ahead.finite.all() else None
         if searched.size and not ahead:
-            lengths *= _step_lengths(system, parameters, x, step, multipliers + dual_step, searched, trusted)
+            lengths *= _step_lengths(system, parameters, x, step, multipliers + dual_step, searched, trusted, longest)
             failed |= moving & (lengths == 0)
         if not moving.all():
             step, dual_step = np.where(moving[:, None], step, 0), np.where(moving[:, None], dual_step, 0)
@@ -182,6 +194,7 @@ def newton(
                 iterations=remaining,
                 descend=descend,
                 patience=patience,
+                longest=longest,
             )
             converged[pending], definite[pending] = rest.converged, rest.definite
             convex[pending] &= rest.convex
