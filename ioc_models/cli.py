@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         "--noise", action="append", default=[], metavar="[NAME=]DEVIATION", help="of all columns, or of one"
     )
     fit.add_argument("--estimates", metavar="FILE.csv", help="write the estimates and their intervals")
+    fit.add_argument("--by", metavar="COLUMN", help="the independent groups of those intervals, such as subject")
     fit.add_argument("--save", metavar="FILE.ioc", help="write the fit")
     fit.add_argument("--report", metavar="FILE.html", help="write a report")
     fit.set_defaults(run=_fit)
@@ -140,8 +141,10 @@ def _fit(arguments: argparse.Namespace) -> None:
     noise = (dict.fromkeys(model.declaration().columns, stated.pop("")) if "" in stated else {}) | stated
     fit = ioc.fit(model, table, _METHODS[arguments.method], noise=noise or None)
     if arguments.estimates:
-        with warnings.catch_warnings(action="ignore", category=ioc.TrustWarning):  # the summary says the same
-            estimates = pd.concat([fit.estimates, fit.intervals()], axis=1).rename_axis("name").reset_index()
+        # Without --by, the summary gives the same warning.
+        with warnings.catch_warnings(action="always" if arguments.by else "ignore", category=ioc.TrustWarning):
+            intervals = fit.intervals(by=arguments.by)
+        estimates = pd.concat([fit.estimates, intervals], axis=1).rename_axis("name").reset_index()
         write_atomically(arguments.estimates, _csv(estimates).encode("utf-8"))
     if arguments.save:
         fit.save(arguments.save)

@@ -9,9 +9,10 @@ import pandas as pd
 
 from ioc_models.data.columns import find_columns
 from ioc_models.data.conditions import Conditions, table_of
+from ioc_models.data.matching import unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
-from ioc_models.errors import ModelError, listed
+from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
 from ioc_models.inverse.reconstruction import sizes_of_owners
 from ioc_models.inverse.unknowns import Unknowns
@@ -45,6 +46,9 @@ def solve(
     """
     declaration = model.declaration()
     experiment = experiment_of(declaration, table_of(conditions, model)[0])
+    if lacking := unrecorded_matches(experiment.direct, experiment.recording):
+        columns = listed(list(experiment.frame), 12)
+        raise DataError(f"The conditions lack {listed(lacking)}, which m.match needs. They have {columns}.")
     unknowns = Unknowns([experiment], _settings(declaration, values))
     named: dict[Any, float] = dict(
         (values.values if isinstance(values, Fit) else {} if values is None else values).items()

@@ -8,7 +8,7 @@ import pytest
 import ioc_models as ioc
 from ioc_models.cli import main
 from tests.conftest import OUTSIDE
-from tests.models import SHARES, approaches, assert_recovers, point_mass, shared_forces
+from tests.models import SHARES, approaches, assert_recovers, point_mass, shared_forces, squares
 
 CLEAN = "trial,time,x,target\n1,0,-1.5,1000.25\n1,0.5,,1000.25\n1,1,0.125,1000.25\n2,0,2,3\n2,2,2.5,3\n"
 TABLE = pd.DataFrame(
@@ -150,25 +150,18 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_command_line(folder, capsys):
-    assert (
-        main(
-            [
-                "fit",
-                "model.py",
-                "data.csv",
-                "--noise",
-                "0.1",
-                "--estimates",
-                "e.csv",
-                "--save",
-                "f.ioc",
-                "--report",
-                "r.html",
-            ]
-        )
-        == 0
+def test_command_line_gives_intervals_by_group(folder):
+    data = shared_forces(noise=0.1).assign(subject=np.arange(30) % 6)
+    data.to_csv("data.csv", index=False)
+    assert main(["fit", "model.py", "data.csv", "--estimates", "e.csv", "--by", "subject"]) == 0
+    np.testing.assert_allclose(
+        pd.read_csv("e.csv")[["lower", "upper"]], ioc.fit(squares(), data).intervals(by="subject")
     )
+
+
+def test_command_line(folder, capsys):
+    outputs = ["--estimates", "e.csv", "--save", "f.ioc", "--report", "r.html"]
+    assert main(["fit", "model.py", "data.csv", "--noise", "0.1", *outputs]) == 0
     assert "30 rows: ok" in capsys.readouterr().out
     np.testing.assert_allclose(pd.read_csv("e.csv")["estimate"], list(SHARES.values()))
     assert main(["predict", "f.ioc", "data.csv", "-o", "p.csv"]) == 0
@@ -204,6 +197,11 @@ def test_another_encoding_is_named_and_then_read(tmp_path):
     with pytest.raises(ioc.DataError, match="encoding="):
         ioc.read(path, ["x"])
     assert ioc.read(path, ["x"], encoding="cp1252")["who"].tolist() == ["Jürg", "Jörg"]
+
+
+def test_an_option_for_columns_takes_names(tmp_path):
+    with pytest.raises(ioc.DataError, match="names of columns"):
+        read(tmp_path, CLEAN, degrees=True)
 
 
 def test_a_given_angle_in_degrees_is_refused():

@@ -209,3 +209,14 @@ def test_a_truth_is_compared_in_the_fits_normalisation():
     table = ioc.plan(squares(), doubled, shared_forces(), noise=0.01, runs=5)
     np.testing.assert_allclose(table["truth"], list(SHARES.values()))
     assert table["bias"].abs().max() < 1e-3
+
+
+def test_an_interval_of_a_share_ends_at_one():
+    fit = ioc.fit(squares(), shared_forces(5, 2.5, weights={"a": 0.05, "b": 0.1, "c": 0.85}))
+    assert fit.intervals(0.9999)["upper"].max() == 1
+
+
+def test_pooling_with_trial_numbers_that_restart_for_each_subject():
+    data = shared_forces(36, 0.1).assign(subject=np.arange(36) // 12, trial=np.arange(36) % 6)
+    errors = ioc.compare_pooling(ioc.fit(squares(), data), "subject")["relative error"]
+    assert errors["per subject"] == pytest.approx(errors["pooled"], rel=0.1)

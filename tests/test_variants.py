@@ -224,3 +224,17 @@ def test_a_relation_that_does_not_bind_leaves_the_kkt_residual_alone():
     related.subject_to(related["c"] >= related["a"])
     expected, found = (ioc.fit(m, data, ioc.KKTResidual()).values for m in (free, related))
     np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_absolute_loss_determines_prices_despite_outliers_and_bounds(seed):
+    m = ioc.Static()
+    power = m.variable(["p0", "p1", "p2"], lower=0, upper=[300, 120, 100])
+    prices = ca.vertcat(20, m.unknown(["a1", "a2"], lower=0))
+    m.subject_to(ca.sum1(power) == m.given("demand"))
+    m.minimize(ca.dot(prices, power) + ca.dot(ca.DM([0.05, 0.12, 0.15]), power**2))
+    random, truth = np.random.default_rng(seed), {"a1": 15, "a2": 40}
+    data = ioc.solve(m, truth, {"demand": random.uniform(100, 500, 80)})
+    data[["p0", "p1", "p2"]] += random.normal(0, 2, (80, 3))
+    data.loc[:5, ["p1", "p2"]] += 120
+    assert_recovers(ioc.fit(m, data, noise=2, loss=ca.fabs), truth, 0.03)

@@ -16,7 +16,7 @@ from ioc_models.data.files import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.text import to_text
 from ioc_models.declaration.trajectory import model_of
-from ioc_models.errors import FitError, ModelError
+from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.numerics.starts import scattered
 from ioc_models.results.fit import Fit
@@ -123,6 +123,9 @@ def compare(
 
     A data set or a start may be a function of the seed. A start may also be "random", or a method to run first.
     """
+    names = [symbol.name for symbol in model.declaration().of_kind("unknown")]
+    if truth is not None and (strangers := [n for n in dict(truth) if not {n, n.rpartition("[")[0]} & {*names}]):
+        raise ModelError(f"truth names {listed(strangers)}, but the model's unknowns are {listed(names, 12)}.")
     axes = [
         _named(data if isinstance(data, Mapping) else {"data": data}),
         _named(methods),

@@ -134,12 +134,14 @@ def _assigned(groups: Groups, strata: Groups | None, folds: int | None, seed: in
         )
     folds = limits.whole_number("folds", (count if count <= 12 else 5) if folds is None else folds, 2, count)
     stratum = np.zeros(count, int)
-    for codes, own in zip(groups.codes, strata.codes) if strata else ():
-        stratum[codes] = own
-    if strata and np.bincount(stratum).min() < 2:
-        raise DataError(
-            f"The weights differ by {strata.unit}, so each needs several {groups.unit}s. Hold out trials instead."
-        )
+    if strata:
+        pairs = np.unique([np.concatenate(groups.codes), np.concatenate(strata.codes)], axis=1)
+        stratum[pairs[0]] = pairs[1]
+        if np.bincount(pairs[1]).min() < 2:
+            raise DataError(
+                f"The weights differ by {strata.unit}, so each needs several {groups.unit}s. "
+                "Hold out smaller groups with by=."
+            )
     order = np.arange(count) if folds == count else np.lexsort((np.random.default_rng(seed).random(count), stratum))
     return np.argsort(order) % folds
 

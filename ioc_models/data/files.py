@@ -1,7 +1,7 @@
 """Reading a laboratory's files into one table with the model's names and units."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -133,6 +133,8 @@ def _converted(found: Sheet, source: str, request: _Request, decimal: str | None
 
 
 def _listed_names(names: str | Sequence[str]) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise DataError(f"This option takes the names of columns, as in degrees=['elbow'], not {names!r}.")
     return [names] if isinstance(names, str) else list(names)
 
 

@@ -69,6 +69,20 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
     )
 
 
+def _matcher_for(direct: DirectProblem, recording: Recording) -> _Matcher:
+    return direct.once(("matcher", recording.columns), lambda: _matcher(direct.declaration, recording.columns))
+
+
+def _when(direct: DirectProblem, phase: float) -> str:
+    return "" if direct.static else {0.0: " at the start", 1.0: " at the end"}.get(phase, f" at phase {phase:g}")
+
+
+def unrecorded_matches(direct: DirectProblem, recording: Recording) -> list[str]:
+    """What the matched expressions read and the table has no column for, each as words for a message."""
+    cells = _matcher_for(direct, recording).cells if direct.declaration.of_kind("estimated", "matched") else []
+    return [repr(name) + _when(direct, phase) for name, phase in cells if name not in recording.columns]
+
+
 def matched_values(direct: DirectProblem, recording: Recording, neutral: Array | None = None) -> Array:
     """Per trial: first guesses of the estimated values, then the matched ones.
 
@@ -77,19 +91,16 @@ def matched_values(direct: DirectProblem, recording: Recording, neutral: Array |
     declaration = direct.declaration
     if not declaration.of_kind("estimated", "matched"):
         return np.zeros((len(recording), 0))
-    matcher = direct.once(("matcher", recording.columns), lambda: _matcher(declaration, recording.columns))
+    matcher = _matcher_for(direct, recording)
     cells = np.full((len(recording), len(matcher.cells)), np.nan)
     for k, ((name, phase), needed) in enumerate(zip(matcher.cells, matcher.needed)):
         if name in recording.columns:
             cells[:, k] = recording.interpolate(name, np.array([phase]), extend=not needed)[:, 0]
         lacking = np.flatnonzero(np.isnan(cells[:, k]))
         if needed and lacking.size:
-            when = (
-                "" if direct.static else {0.0: " at the start", 1.0: " at the end"}.get(phase, f" at phase {phase:g}")
-            )
             raise DataError(
-                f"m.match needs {name!r}{when}, and it is not recorded in {recording.named(lacking)}. Fill it in, "
-                f"drop that {recording.unit}, "
+                f"m.match needs {name!r}{_when(direct, phase)}, and it is not recorded in {recording.named(lacking)}. "
+                f"Fill it in, drop that {recording.unit}, "
                 "constrain it to a given or a number instead, or let the fit estimate it: m.match(..., estimate=True)."
             )
         if lacking.size:

@@ -106,9 +106,10 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
             if "trial" in found
             else "Add a column 'trial'"
         )
+        one, other = frame.index[rows[k : k + 2]] if frame.index.is_unique else rows[k : k + 2]
         raise DataError(
-            f"Trial {labels.tolist()[codes[k]]!r} has the time {time[k]:g} twice, in rows {frame.index[rows[k]]} and "
-            f"{frame.index[rows[k + 1]]}: duplicate times. {remedy}."
+            f"Trial {labels.tolist()[codes[k]]!r} has the time {time[k]:g} twice, in rows {one} and "
+            f"{other}: duplicate times. {remedy}."
         )
     return labels, np.searchsorted(codes, np.arange(len(labels) + 1)), rows, time
 

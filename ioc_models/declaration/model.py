@@ -118,7 +118,7 @@ class Model:
         """An unknown function of each entry of x, summed. Give one basis, or one for each entry."""
         entries = scalars(self._checked(x, "The argument of m.additive"))
         bases = list(basis) if isinstance(basis, Sequence) else [basis] * len(entries)
-        if len(bases) != len(entries) or not all(hasattr(each, "expand") for each in bases):
+        if len(bases) != len(entries) or any(isinstance(b, type) or not hasattr(b, "expand") for b in bases):
             raise ModelError(f"m.additive needs one basis, such as ioc.Polynomial(4), or a list of {len(entries)}.")
         costs = []
         for entry, each in zip(entries, bases):

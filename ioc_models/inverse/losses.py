@@ -34,6 +34,8 @@ class Loss:
     def __init__(self, function: Callable[[ca.SX], ca.SX]) -> None:
         remedy = "loss takes ioc.Huber(), or a function of one residual in CasADi operations such as ca.if_else"
         residual = ca.SX.sym("residual")
+        if isinstance(function, type):
+            raise ModelError(f"{remedy}. Add the brackets to {function.__name__}.")
         try:
             value = as_column(function(residual), "The loss")
         except Exception as error:  # the user's own code may raise anything

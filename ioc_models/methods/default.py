@@ -204,7 +204,8 @@ class Default:
         if not best.converged:
             failure = (
                 f"No start converged, and the best stopped at a loss of {best.loss:.4g}. Some unknown may be running "
-                "off to infinity, or to a value where the direct problem has no minimum: bound it, or fix it."
+                "off to infinity, or to a value where the direct problem has no minimum: bound it, or fix it. "
+                "Check the data's units too."
             )
         estimate = Estimate(
             problem, release_unreached(problem, best.here, refit=True), stationary=False, nearest=True, failure=failure

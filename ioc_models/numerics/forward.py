@@ -112,7 +112,7 @@ def _refuse_if_infeasible(batch: Batch, state: State, trials: Array) -> None:
         )
         raise DataError(
             f"Nothing satisfies all constraints in {batch.recording.named(trials)}, which is infeasible. "
-            f"The worst violated is the {worst.label}, on {names}. Check its conditions against the bounds."
+            f"The worst violated is the {worst.label}, on {names}. Check its conditions against it."
         )
 
 

@@ -15,6 +15,7 @@ from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
 from ioc_models.numerics.shape_rules import ShapeRules
 from ioc_models.numerics.starts import renormalised
+from ioc_models.results.groups import checked_label
 from ioc_models.results.prediction import predicted_columns, predictor_for, refusal
 from ioc_models.results.solved import with_chosen_times, written
 from ioc_models.results.tables import coefficients_of, shares_of
@@ -120,7 +121,7 @@ class Fit:
                     f"Rows {listed(outside)} are predicted outside the range of the fitted data, "
                     "where the cost is a guess."
                 )
-                warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=2)
+                warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=3)
         return frame
 
     def _comparable(self, truth: Mapping[str, float]) -> "pd.Series[float]":
@@ -137,20 +138,15 @@ class Fit:
 
         if not self._verified.point.solved:
             raise FitError("Some trials of this fit have no solution, so there is nothing to be uncertain about.", self)
-        if by not in self._uncertainties:
+        if checked_label(by) not in self._uncertainties:
             self._uncertainties[by] = uncertainty_of(self._verified, by)
         return self._uncertainties[by]
 
     def _wald(self, level: float, by: str | None) -> pd.DataFrame:
-        estimates, restrictions, half = (
-            self.estimates,
-            self._verified.problem.restrictions,
-            self._uncertainty(by).half_width(level),
-        )
-        ends = {
-            "lower": np.maximum(estimates - half, restrictions.lower),
-            "upper": np.minimum(estimates + half, restrictions.upper),
-        }
+        estimates, restrictions = self.estimates, self._verified.problem.restrictions
+        half, shares = self._uncertainty(by).half_width(level), restrictions.matrix[restrictions.kinds == "simplex"]
+        upper = np.minimum(restrictions.upper, np.where(shares.any(axis=0), 1.0, np.inf))
+        ends = {"lower": np.maximum(estimates - half, restrictions.lower), "upper": np.minimum(estimates + half, upper)}
         return pd.DataFrame(ends)
 
     def intervals(

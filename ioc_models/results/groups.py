@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ioc_models.data.columns import find_columns
+from ioc_models.errors import ModelError
 from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.residuals import serial_correlation
@@ -24,8 +25,17 @@ class Groups:
     unit: str
 
 
+def checked_label(column: object) -> str | None:
+    if isinstance(column, str | None):
+        return column
+    raise ModelError(
+        f"Groups go by the name of one column, not {column!r}. ioc.read(..., trial=[...]) joins several into 'trial'."
+    )
+
+
 def groups_by(experiments: Sequence[Experiment], column: str | None) -> Groups:
     """By a label column, whose labels mean the same in all experiments, or else by trial."""
+    checked_label(column)
     numbers: dict[object, int] = {}
     codes = []
     labels: list[object] = []

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ioc_models.data.columns import find_columns
 from ioc_models.data.conditions import Conditions, table_of
+from ioc_models.data.matching import unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.text import are_alike
@@ -46,6 +47,17 @@ def _approached(batch: Batch, source: State, target: State, thorough: bool) -> S
     return state.with_trials(pending, reached)
 
 
+def _require_evidence(experiment: Experiment, estimated: int) -> None:
+    """Fewer cells than a trial has estimated values would leave some of those at an arbitrary guess."""
+    recording = experiment.recording
+    lacking = unrecorded_matches(experiment.direct, recording) if estimated else []
+    if lacking and np.bincount(recording.trial, np.isfinite(recording.values).sum(axis=1)).max() < estimated:
+        raise DataError(
+            f"The data lack {listed(lacking)}, and hold too little to estimate that. They have "
+            f"{listed(list(experiment.frame), 12)}. Add it, or pass as model= one that reads the conditions as givens."
+        )
+
+
 class Predictor:
     """The direct problems of one table, for any values of a fit's unknowns."""
 
@@ -61,8 +73,7 @@ class Predictor:
         scales = {owner.name: scale for b in problem.batches for owner, scale in zip(b.direct.owners, b.owner_scale)}
         owner_scale = np.array([scales.get(owner.name, 1.0) for owner in self.experiment.direct.owners])
         self._batches = [at_neutral(batch, owner_scale, problem.unknowns.settings) for batch in batches]
-        if batches[0].estimated and not self.experiment.recording.columns:
-            raise DataError("The model estimates values per trial, so a prediction needs the trials' recorded columns.")
+        _require_evidence(self.experiment, batches[0].estimated)
 
     @np.errstate(all="ignore")
     def solve(self, values: Array, *, thorough: bool = True) -> Solved:

@@ -35,8 +35,8 @@ class Uncertainty:
 
 
 def checked_level(level: float) -> float:
-    if not 0 < level < 1:
-        raise ModelError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    if isinstance(level, str) or not 0 < level < 1:
+        raise ModelError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}. A label column goes in by=.")
     return level
 
 

@@ -16,6 +16,7 @@ from ioc_models.numerics.residuals import forward_errors
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
+from ioc_models.verification.notes import notes_on
 from ioc_models.verification.settling import pinned, settled
 from ioc_solvers import Array
 
@@ -99,23 +100,6 @@ def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float])
     return check_theorem(geometry, float(np.sqrt(squares / max(freedom, 1))) if point.solved else 0.0)
 
 
-def _notes(problem: InverseProblem, information: Information, uniqueness: Uniqueness | None, error: float) -> list[str]:
-    notes = []
-    if information.summary.free and not information.summary.rank:
-        notes.append(
-            "The loss is flat: small changes of the unknowns move no prediction, as for a linear cost at a vertex. "
-            "The values are one choice among a range that explains the data equally well."
-        )
-    if uniqueness and uniqueness.open_slopes:
-        notes.append(
-            f"The linear terms are open in {uniqueness.open_slopes} direction{'s' * (uniqueness.open_slopes > 1)}, "
-            "which these constraints cannot show. Add an experiment with other constraints to fix them."
-        )
-    if error > 0.5:
-        notes.append(f"The predictions miss by {error:.0%} of the data's spread, so check the model and the units.")
-    return notes
-
-
 @np.errstate(all="ignore")
 def verify(estimate: Estimate) -> Verified:
     problem = estimate.problem
@@ -143,11 +127,7 @@ def verify(estimate: Estimate) -> Verified:
     if unsound:
         undetermined = unsound.union(summary.undetermined)
         summary = replace(summary, undetermined=tuple(n for n in problem.unknowns.names if n in undetermined))
-    notes = (*estimate.notes, *_notes(problem, information, uniqueness, error))
-    if newly := [name for name in estimate.unlimited if name not in information.summary.undetermined]:
-        notes += (
-            f"The data set no upper limit on {listed(newly, 8)}: values a hundredfold apart fit within the noise.",
-        )
+    notes = (*estimate.notes, *notes_on(problem, shown, information.summary, estimate.unlimited, uniqueness, error))
     diagnostics = Diagnostics(
         tuple(problems),
         notes,

@@ -1,0 +1,70 @@
+"""What a user should know of a fit, though it does not make the fit wrong."""
+
+import difflib
+from collections.abc import Sequence
+
+import numpy as np
+
+from ioc_models.data.columns import find_columns
+from ioc_models.errors import listed
+from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inverse.uniqueness import Uniqueness
+from ioc_models.numerics.residuals import is_exact
+from ioc_models.verification.identifiability import Identifiability
+
+
+def _stray_trials(problem: InverseProblem, point: Point) -> list[str]:
+    """A few trials that hold most of the error decide the fit."""
+    if any(batch.direct.static for batch in problem.batches):
+        return []
+    pairs = list(zip(problem.batches, point.states))
+    squares = [np.bincount(b.cell_trial, b.residuals(s).ravel() ** 2) for b, s in pairs]
+    every = np.sort(np.concatenate(squares))
+    limit = 10 * every[len(every) // 2]
+    if not every[every > limit].sum() > 0.5 * every.sum() or is_exact(problem, every.sum()):
+        return []
+    named = [b.recording.named(np.flatnonzero(own > limit)) for (b, _), own in zip(pairs, squares) if own.max() > limit]
+    return [f"Most of the error lies in {listed(named, 3)}. Look at fit.plot(), and at those recordings."]
+
+
+def _misspelt(problem: InverseProblem) -> list[str]:
+    """An absent column counts as unobserved, which is seldom meant if a label column has nearly its name."""
+    notes = []
+    for experiment in problem.experiments:
+        declaration, frame = experiment.direct.declaration, experiment.frame
+        absent = [name for name in declaration.columns if name not in experiment.recording.columns]
+        if absent:
+            used = set(find_columns(frame.columns, declaration.names).values())
+            labels = [str(name) for k, name in enumerate(frame.columns) if k not in used][:200]
+            for label in labels if len(absent) <= 200 else ():
+                for name in difflib.get_close_matches(label, absent, 1, 0.8):
+                    notes.append(f"{name!r} counts as not recorded. If the column {label!r} holds it, rename that.")
+    return notes[:3]
+
+
+def notes_on(
+    problem: InverseProblem,
+    point: Point,
+    summary: Identifiability,
+    unlimited: Sequence[str],
+    uniqueness: Uniqueness | None,
+    error: float,
+) -> list[str]:
+    notes = []
+    if summary.free and not summary.rank:
+        notes.append(
+            "The loss is flat: small changes of the unknowns move no prediction, as for a linear cost at a vertex. "
+            "The values are one choice among a range that explains the data equally well."
+        )
+    if newly := [name for name in unlimited if name not in summary.undetermined]:
+        notes.append(
+            f"The data set no upper limit on {listed(newly, 8)}: values a hundredfold apart fit within the noise."
+        )
+    if uniqueness and uniqueness.open_slopes:
+        notes.append(
+            f"The linear terms are open in {uniqueness.open_slopes} direction{'s' * (uniqueness.open_slopes > 1)}, "
+            "which these constraints cannot show. Add an experiment with other constraints to fix them."
+        )
+    if error > 1 / 3:
+        notes.append(f"The predictions miss by {error:.0%} of the data's spread, so check the model and the units.")
+    return [*notes, *_stray_trials(problem, point), *_misspelt(problem)]
