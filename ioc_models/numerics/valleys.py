@@ -17,7 +17,7 @@ from ioc_solvers.decompositions import eigh
 
 _LOOSE = 0.5  # a standard error of the logarithm
 _MOST_AXES = 3
-_NEAR, _FAR = 2.5, 5.0  # in the logarithm: factors of 12 and 150
+_DOWN, _UP, _FAR = 4.0, 2.5, 5.0  # in the logarithm: factors of 55, 12 and 150
 
 
 def _scalable(problem: InverseProblem, values: Array) -> Array:
@@ -50,9 +50,10 @@ class Valley:
         return Point(moved.values, states)
 
     def is_a_bowl(self, model: Quadratic, variance: float) -> bool:
-        """Whether the model holds five standard errors up each axis, as it does for a drag that is merely small."""
-        for direction in self.axes.T * self.origin.values:
-            curvature = direction @ model.gram @ direction
+        """Whether the model holds five standard errors up the valley, as it does for a drag that is merely small."""
+        span = self.axes * self.origin.values[:, None]
+        curvatures, mixes = eigh(span.T @ model.gram @ span)
+        for curvature, direction in zip(curvatures, (span @ (mixes * np.sign(mixes.sum(axis=0)))).T):
             if not curvature > 1e-9 * variance:
                 return False
             step = direction * np.sqrt(25 * variance / curvature)
@@ -69,8 +70,9 @@ class Valley:
         """
         values, count = self.origin.values, len(self.pivots)
         centre = np.log(np.where(self.problem.guess > 0, self.problem.guess, values)[self.pivots] / values[self.pivots])
-        offsets = np.vstack([_NEAR * np.eye(count), np.full(count, _FAR)])
-        return np.asarray(values * np.exp((centre + np.vstack([-offsets, offsets, -2 * offsets[-1]])) @ self.axes.T))
+        each, together = np.eye(count), np.ones(count)
+        offsets = np.vstack([-_DOWN * each, -_FAR * together, _UP * each, _FAR * together, -2 * _FAR * together])
+        return np.asarray(values * np.exp((centre + offsets) @ self.axes.T))
 
     def starts(self) -> Iterator[Point]:
         return (start for start in map(self._at, self._probes()) if start.solved)
