@@ -20,6 +20,14 @@ def test_a_valley_is_followed_and_its_unknowns_are_undetermined(seed, exact_star
     np.testing.assert_allclose(fit.estimates[["mass", "w_p", "w_v"]], 1, rtol=0.03)
 
 
+def test_what_has_no_limit_stays_undetermined_when_saved_and_resampled(tmp_path):
+    many = QUADROTOR.with_trials(5)
+    ioc.fit(many.model(), noisy(many.simulate(), many.columns, 0.02, 0)).save(tmp_path / "fit.ioc")
+    loaded = ioc.load(tmp_path / "fit.ioc")
+    assert "no upper limit" in str(loaded)
+    assert loaded.estimates.isna().equals(ioc.bootstrap(loaded, 2).samples.isna().all())
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_an_unknown_near_zero_is_not_taken_for_an_unlimited_one(seed):
     truth = PENDULUM.truth | {"damping": 0.002}

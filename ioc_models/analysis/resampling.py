@@ -178,6 +178,7 @@ def bootstrap(
     samples[done] = values @ problem.unknowns.to_original.T
     for run in done:
         samples[run, [problem.unknowns.position[name] for name in results[run][1]]] = np.nan
+    samples[:, fit.estimates.isna().to_numpy()] = np.nan  # a refit stays close, and cannot see a far valley
     alone = _in_one_group(problem, groups)
     if alone.any():
         samples[:, alone] = np.nan
