@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ioc_models.data.files import read
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
 from ioc_models.declaration.model import Model, Static
 from ioc_models.declaration.trajectory import Trajectory
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from ioc_models.analysis.resampling import bootstrap
     from ioc_models.analysis.uniqueness import check_uniqueness
     from ioc_models.analysis.validation import compare_pooling, cross_validate, select
+    from ioc_models.data.files import read
     from ioc_models.data.segments import cut_movement, split_cycles
     from ioc_models.formulation.trial import Trial
     from ioc_models.methods.additive import ANIO, NOP
@@ -111,6 +111,7 @@ _MODULES = {
     "compare_pooling": "analysis.validation",
     "cross_validate": "analysis.validation",
     "select": "analysis.validation",
+    "read": "data.files",
     "cut_movement": "data.segments",
     "split_cycles": "data.segments",
     "Projection": "methods.projection",

@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 import pandas as pd
 
-from ioc_models.data.files import Data, as_frame
+from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.formulation.protocol import Formulation

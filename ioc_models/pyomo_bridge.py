@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ioc_models import fitting
-from ioc_models.data.files import Data
+from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model, Static
 from ioc_models.errors import ModelError
 from ioc_models.formulation.posed import Posed

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ioc_models import fitting, limits
 from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
-from ioc_models.data.files import Data, as_frame
+from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.text import to_text
 from ioc_models.declaration.trajectory import model_of
@@ -143,7 +143,7 @@ def compare(
     return pd.concat([pd.DataFrame(itertools.product(*axes), columns=list(_AXES)), results], axis=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Multistart:
     """The best fit that passed verification, and `compare`'s table of all of them."""
 

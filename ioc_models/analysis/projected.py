@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models import fitting
-from ioc_models.data.files import Data
+from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.transcriptions import PolynomialPath
 from ioc_models.inverse.problem import InverseProblem, Point

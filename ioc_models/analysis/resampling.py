@@ -8,7 +8,7 @@ import pandas as pd
 
 from ioc_models import limits
 from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
-from ioc_models.data.files import Data
+from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning, listed
 from ioc_models.fitting import as_method
@@ -87,7 +87,7 @@ def _in_one_group(problem: InverseProblem, groups: Groups) -> Array:
     return np.asarray(first == last)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bootstrap:
     """`samples` has a row of estimates for each run. A run that failed is a row of NaN, and counts in `failed`."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ioc_models.data.files import Data, as_frame
+from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.errors import ModelError
 from ioc_models.inverse.binding import batches_of, column_spreads, experiment_of

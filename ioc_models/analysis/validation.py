@@ -10,7 +10,7 @@ import pandas as pd
 from ioc_models import fitting, limits
 from ioc_models.analysis.parallel import run_all
 from ioc_models.analysis.resampling import method_of
-from ioc_models.data.files import Data
+from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
@@ -26,7 +26,7 @@ Score: TypeAlias = Callable[[pd.DataFrame, pd.DataFrame], float] | None
 _FITTED = "fitted"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CrossValidation:
     """`folds` has a row for each fold and cost. `estimates` has one for each fold, and `predictions` one per row."""
 

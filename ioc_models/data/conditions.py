@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.data.columns import find_columns, numbers
-from ioc_models.data.files import Data, as_frame
+from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.transcriptions import Shooting

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,11 @@ import pandas as pd
 from ioc_models import limits
 from ioc_models.data.cells import parse_numbers
 from ioc_models.data.columns import find_columns
+from ioc_models.data.frames import Data
 from ioc_models.data.rows import data_rows
 from ioc_models.data.sheets import Sheet, read_text, read_workbook, without_unit
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, listed
-
-FilePath: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = pd.DataFrame | FilePath | Sequence[FilePath]
 
 _DEGREES = ("deg", "degree", "degrees", "°")
 
@@ -221,13 +219,3 @@ def _concatenated(files: list[Path], frames: list[pd.DataFrame], timed: bool) ->
         if "file" not in frame:
             frame["file"] = stem
     return pd.concat(frames, ignore_index=True)
-
-
-def as_frame(data: Data, model: Model) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        return data
-    if isinstance(data, str | os.PathLike) or (
-        isinstance(data, Sequence) and all(isinstance(p, str | os.PathLike) for p in data)
-    ):
-        return read(data, model)
-    raise DataError(f"The data are a {type(data).__name__}. Pass a pandas DataFrame, a file's path or a list of paths.")

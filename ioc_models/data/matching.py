@@ -13,7 +13,7 @@ from ioc_solvers import Array
 from ioc_solvers.compiled import Compiled
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Matcher:
     """`cells` lists the columns and phases that are read, and `needed` tells those that no estimate can replace."""
 

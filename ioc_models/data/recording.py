@@ -16,7 +16,7 @@ from ioc_solvers import Array
 _TIME_TOLERANCE = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     """Samples in order of trial and time. Trial k has the samples from `starts[k]` to `starts[k + 1]`."""
 

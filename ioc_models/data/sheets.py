@@ -19,7 +19,7 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 _UNIT = re.compile(r"(.+?)\s*[(\[]([^\d()\[\]][^()\[\]]*)[)\]]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sheet:
     """`body` has one column for each entry of `header`, and the file's row numbers as its index."""
 

@@ -17,7 +17,7 @@ from ioc_models.errors import ModelError
 from ioc_solvers.tape import SX_ARITHMETIC
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Expansion:
     """Standardised functions, and their labels. `to_original` converts their coefficients to those that users see.
 

@@ -17,7 +17,7 @@ from ioc_solvers.tape import SX_ARITHMETIC
 _LARGEST = 400  # beyond this, a dense basis costs more than the constraints that it saves
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduction:
     """coefficients = inverse · sides(parameters) + basis · variables satisfies matrix · coefficients = sides."""
 

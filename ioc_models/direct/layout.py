@@ -11,7 +11,7 @@ from ioc_models.direct.elimination import Reduction
 from ioc_solvers import Array, Kernel, Pattern
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Finite:
     """A trial's problem, finite in size.
 

@@ -15,7 +15,7 @@ from ioc_solvers import Array
 PARAMETERS = ("unknown", "estimated", "matched", "given", "duration", "setting")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Lowered:
     """The cost is the integral of `running` plus `terminal`.
 

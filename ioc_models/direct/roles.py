@@ -10,7 +10,7 @@ from ioc_models.errors import ModelError, listed
 from ioc_solvers import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Roles:
     """One flag per unknown in each array."""
 

@@ -50,7 +50,7 @@ class _Stack:
         return self._parts[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Built:
     """`relaxed` lists the complementarity rows, whose upper bound is tightened from solve to solve."""
 

@@ -14,7 +14,7 @@ from ioc_models.errors import DataError, listed
 from ioc_solvers import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Experiment:
     direct: DirectProblem
     frame: pd.DataFrame

@@ -42,7 +42,7 @@ def _thinned(values: Array) -> Array:
     return np.sort(values).take(np.linspace(0, len(values) - 1, _MOST_AVERAGED).astype(int))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FreeForm:
     """`positions` places a term's coefficients among the unknowns, and `functions` among those of all terms."""
 

@@ -41,7 +41,7 @@ def linear_constraints(direct: DirectProblem) -> Constraints | None:
     return direct.once("geometry", lambda: _matrix_and_side(direct))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Task:
     """The rows that share a constraint matrix, in units of each variable's spread.
 
@@ -53,7 +53,7 @@ class Task:
     points: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
     names: list[str]
     spreads: Array

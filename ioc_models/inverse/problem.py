@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ioc_models.inverse.geometry import Geometry
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Trials of one experiment that are handled together. Long experiments are split to bound the memory."""
 
@@ -138,7 +138,7 @@ class Batch:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class State:
     """A batch's direct problems at some parameters. `last` is their factorisation, if one is at hand.
 
@@ -164,7 +164,7 @@ class State:
         return State(parameters, self.iterates.with_instances(trials, others.iterates), solved)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Point:
     values: Array
     states: Sequence[State]
@@ -174,7 +174,7 @@ class Point:
         return all(state.solved.all() for state in self.states)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class InverseProblem:
     """`guess` is the unknowns' guess, improved by what the reconstruction of the trajectories showed.
 

@@ -16,7 +16,7 @@ _NO_PARAMETERS = np.zeros((1, 0))
 RowKind = Literal["simplex", "normalisation", "gauge", "convexity"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Restrictions:
     """lower ≤ values ≤ upper and row_lower ≤ matrix · values ≤ row_upper. `declared` holds the user's own terms."""
 

@@ -19,7 +19,7 @@ from ioc_solvers import Array, Assembly, Kernel, Pattern
 from ioc_solvers.arrays import connected
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ScaleGroup:
     """Unknowns whose common factor changes no trajectory."""
 

@@ -14,6 +14,9 @@ from ioc_models.numerics.refinement import Distance, estimate_own_values, refine
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
+# Newton's last step is taken, so this solves a long outer step to 1e-8. Short ones get full precision.
+_INNER = 1e-4
+
 
 class _Outer:
     """The loss, its exact gradient and a Gauss-Newton Hessian. Inner solves start from the last accepted point."""
@@ -21,7 +24,7 @@ class _Outer:
     def __init__(self, problem: InverseProblem, start: Point) -> None:
         # The program adds the penalties itself.
         self._problem = replace(problem, restrictions=problem.restrictions.undeclared())
-        self._distance = Distance(self._problem, inexact=False)
+        self._distance = Distance(self._problem, loosest=_INNER)
         self.accepted, self.model = start, self._distance.quadratic(start)
         self._secant = Secant(len(start.values))
         self._tried: tuple[Array, Point, float] = (start.values, start, self.model.loss)
@@ -65,7 +68,7 @@ class Bilevel:
     cheapest: bool | None = None
 
     def estimate(self, job: Job) -> Estimate:
-        start = job.best_solved_start()
+        start = job.best_solved_start(_INNER)
         if not start.solved:
             return Estimate(job.problem, start, stationary=False, nearest=True)
         estimate = solve_nested(job, start)

@@ -11,11 +11,12 @@ from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.closed_form import closed_form
 from ioc_models.numerics.descent import Descent
 from ioc_models.numerics.forward import solve_all
-from ioc_models.numerics.refinement import refine
+from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.numerics.starts import equal_shares
 from ioc_models.numerics.stationarity import StationarityResidual
 from ioc_solvers import Array, Ipopt, Solution, Solver
+from ioc_solvers.newton import TOLERANCE
 
 if TYPE_CHECKING:
     from ioc_models.formulation.posed import Posed
@@ -34,7 +35,7 @@ class Step:
     solver_seconds: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """A method's answer, before verification.
 
@@ -88,16 +89,17 @@ class Job:
         """The closed form for the dynamics, and equal shares for the cost."""
         return self.at_recordings(equal_shares(self.problem, self.closed_form.values))
 
-    def best_solved_start(self) -> Point:
+    def best_solved_start(self, tolerance: float = TOLERANCE) -> Point:
         """The user's start if it can be solved, or else the better of the closed form and equal shares."""
-        if self.start is not None and (point := solve_all(self.problem, self.start)).solved:
+        if self.start is not None and (point := solve_all(self.problem, self.start, tolerance=tolerance)).solved:
             return point
-        points = [solve_all(self.problem, start, thorough=False) for start in (self.closed_form, self.neutral)]
+        starts = (self.closed_form, self.neutral)
+        points = [solve_all(self.problem, start, thorough=False, tolerance=tolerance) for start in starts]
         return min(points, key=lambda point: self.problem.loss_at(point) if point.solved else np.inf)
 
     def rough_loss(self) -> float:
         """About the least loss near these recordings."""
-        start = self.best_solved_start()
+        start = self.best_solved_start(ROUGH)
         return refine(self.problem, start, precision=1.0, iterations=15).loss if start.solved else np.inf
 
     def note(

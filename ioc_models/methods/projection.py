@@ -48,7 +48,7 @@ def normalised(problem: InverseProblem, point: Point) -> Point:
     return Point(point.values * factors, [rescaled(b, s, factors) for b, s in zip(problem.batches, point.states)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Determinant:
     """Equation 6 as printed, det(JᵀJ) = 0, but with scaled columns."""
 

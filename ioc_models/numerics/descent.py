@@ -18,7 +18,7 @@ _LEAST_DAMPING = 1e-13
 _NULL = 3e-15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Quadratic:
     """loss(values + step) ≈ loss − gain + 2 gradient · step + step · gram · step.
 
@@ -79,7 +79,7 @@ class Objective(Protocol[Here]):
         """The state at `values * factors` and its loss, infinite if there is none. `factors` only normalise."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Descent(Generic[Here]):
     values: Array
     here: Here

@@ -29,14 +29,14 @@ def rescaled(batch: Batch, state: State, factors: Array) -> State:
 
 
 class Distance:
-    """The loss as a function of the unknowns alone. With `inexact`, a long step is solved only roughly.
+    """The loss as a function of the unknowns alone. Only a long step's solves stop at a tolerance of `loosest`.
 
     With `newton`, the exact Hessian is taken once near the minimum, where that is cheap, for the last digits.
     """
 
-    def __init__(self, problem: InverseProblem, *, inexact: bool = True, newton: bool = False) -> None:
+    def __init__(self, problem: InverseProblem, *, loosest: float = ROUGH, newton: bool = False) -> None:
         self.problem = problem
-        self._inexact = inexact
+        self._loosest = loosest
         self._newton = newton and has_cheap_curvature(problem)
         self._last_loss, self._curvature = np.inf, np.zeros(0)
         self._tangents: list[Tangent] = []
@@ -58,7 +58,7 @@ class Distance:
             start, distance = tangent.predicted(batch, state, values, boldness)
             if distance > 2:  # far beyond where the tangent holds, the old trajectories are the better start
                 start = replace(start, iterates=replace(start.iterates, x=state.iterates.x))
-            tolerance = min(max(0.1 * distance, TOLERANCE), ROUGH) if self._inexact else TOLERANCE
+            tolerance = min(max(0.1 * distance, TOLERANCE), self._loosest)
             # Lasting negative curvature means that the minimum is gone, and a shorter step is the cheaper remedy.
             states.append(follow(batch, rescaled(batch, start, factors), tolerance, iterations=15, patience=3))
             if not states[-1].solved.all():

@@ -17,7 +17,7 @@ _KEPT_PUSH = 20_000  # far less than a full batch's, of which there can be many
 _KEPT_ENTRIES = 1_000_000  # a Jacobian up to this size stays with its state, so that verification finds it there
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tangent:
     """`motion` is d(variables, multipliers) / d(moving parameters), by trial, parameter and entry.
 
@@ -46,7 +46,7 @@ class Tangent:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
     """One row per cell of a batch, with the effect of per-trial estimates taken out.
 

@@ -24,7 +24,7 @@ def metric_of(problem: InverseProblem, batch: Batch) -> Array:
     return ratio**2 if metric is None else metric * np.outer(ratio, ratio)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Projected:
     """For the cost's gradient and then each unknown's effect on it: by trial, side and entry."""
 

@@ -30,7 +30,7 @@ def _leading(problem: InverseProblem, values: Array) -> Array:
     return np.asarray(_scalable(problem, values) & ~problem.unknowns.linear & ~problem.unknowns.limits)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Valley:
     """`axes` has columns of changes in the logarithms. Each changes its own pivot by one, and no other pivot.
 

@@ -16,7 +16,7 @@ ENOUGH_GROUPS = 5
 _BLOCKS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Groups:
     """`codes` numbers the group of each trial, experiment by experiment."""
 

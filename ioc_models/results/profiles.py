@@ -14,7 +14,7 @@ from ioc_models.verification.verdict import Verified
 _MOST_STEPS = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     """The values from `lower` to `upper` reach a loss below `threshold`. `table` has the points that were tried."""
 

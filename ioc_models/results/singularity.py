@@ -11,7 +11,7 @@ from ioc_models.results.fit import Fit
 from ioc_solvers import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SingularityMap:
     """On a grid of the two paths' leading coefficients: det J, and the angle of the SVD weights in degrees."""
 

@@ -15,7 +15,7 @@ from ioc_models.inverse.sampling import Sampler
 from ioc_solvers import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Solved:
     experiment: Experiment
     batches: Sequence[Batch]

@@ -16,7 +16,7 @@ _MOST_ROWS = 20
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     title: str
     problems: tuple[str, ...]

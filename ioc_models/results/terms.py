@@ -15,7 +15,7 @@ from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """One variable's cost, up to a constant, in that variable's own units. It holds inside `box`."""
 

@@ -18,7 +18,7 @@ from ioc_solvers import Array
 _MANY_GROUPS = 300  # beyond this, no group has much leverage
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Uncertainty:
     """Per unknown, in users' units. `unit_variance` is the variance that independent unit noise would give."""
 

@@ -32,7 +32,7 @@ class Identifiability:
     trade_offs: tuple[tuple[str, ...], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Information:
     """The local model of the loss, and directions in the values: those that the data leave open, and the others.
 

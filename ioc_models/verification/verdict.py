@@ -26,7 +26,7 @@ _NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no
 _MUCH_WORSE = {False: 1.5, True: 3.0}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Verified:
     """`point` is the estimate. `shown` is what `predict` returns, which differs where matched values were estimated."""
 

@@ -10,7 +10,7 @@ from ioc_solvers.arrays import Array, Scatter, flat_index, join
 from ioc_solvers.kernel import Kernel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pattern:
     """A kernel, repeated. Row r of each array belongs to repeat r.
 

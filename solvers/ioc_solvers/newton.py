@@ -20,7 +20,7 @@ _BLOCK_CHANGES = 8  # changing many rows at once can cycle; after this many trie
 _MOST_CHANGES = 60
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Linearised:
     """The KKT system of all instances, and its factorisation for their active rows."""
 
@@ -29,7 +29,7 @@ class Linearised:
     step_for: Callable[[Array], Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NewtonResult:
     """`definite` is about the last iterate and `convex` about all of them. `last` saves a new factorisation."""
 

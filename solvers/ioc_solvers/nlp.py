@@ -54,7 +54,7 @@ class Nlp:
     row_blocks: Sequence[Block] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Iterate:
     """With these signs, ∇cost + Jᵀ multipliers + bound_multipliers = 0. Multipliers make a start a warm one."""
 
@@ -64,7 +64,7 @@ class Iterate:
     derivatives: Derivatives | None = None  # the first ones at x, if they are at hand
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Solution:
     iterate: Iterate
     cost: float
