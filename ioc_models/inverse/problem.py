@@ -98,6 +98,9 @@ class Batch:
             state.known["residuals"] = (self, residuals)
         return residuals
 
+    def squares_by_trial(self, state: "State") -> Array:
+        return np.bincount(self.recording.trial, (self.residuals(state) ** 2).sum(axis=1))
+
     def with_values(self, values: Array, parameters: Array | None = None) -> Array:
         """The parameters with these unknowns. They are never written to, so they may be the same array."""
         base = self.parameters if parameters is None else parameters

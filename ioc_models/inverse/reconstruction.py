@@ -22,7 +22,7 @@ def _hidden(batch: Batch) -> Array:
     outputs = [output for name, output in direct.declaration.outputs.items() if name in columns]
     if not outputs:
         return np.zeros(len(direct.owners), bool)
-    curved = ca.which_depends(stack(outputs), vector(direct.owners), 2, False)
+    curved = direct.once(("curved", columns), lambda: ca.which_depends(stack(outputs), vector(direct.owners), 2, False))
     return np.array([flag and owner.name not in columns for flag, owner in zip(curved, direct.owners)])
 
 

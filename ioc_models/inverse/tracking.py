@@ -134,10 +134,11 @@ def _approach(tracking: _Tracking, x: Array, parameters: Array, values: Array, o
     residuals, floor = misses(x, parameters), (0.1 if offset.any() else 1e-6) * np.bincount(trial, minlength=len(batch))
     for _ in range(40 if np.isfinite(residuals).all() else 0):
         jacobian, scale = tracking.jacobian(x, parameters, values)
-        step = _damped_step(jacobian[: len(trial)], residuals, 1e-3)
+        of_cells = jacobian[: len(trial)]
+        step = _damped_step(of_cells, residuals, 1e-3)
         if step is None:
             break
-        change, (move, shift) = (jacobian @ step)[: len(trial)], np.split(step * scale, [x.size])
+        change, (move, shift) = of_cells @ step, np.split(step * scale, [x.size])
         lengths = 1.0 * (squares(change) > 0.02 * squares(residuals) + floor)
         if not lengths.any():
             break

@@ -29,7 +29,7 @@ _SAME = 1e-3  # losses that differ by less than this fraction belong to the same
 def _nearer(batch: Batch, state: State, recorded: State) -> State:
     """For each trial, its minimum or the one reached from its recording, whichever is clearly nearer the data."""
     other = follow(batch, replace(recorded, parameters=state.parameters), 1e-4, iterations=25)
-    own, others = (np.bincount(batch.recording.trial, (batch.residuals(s) ** 2).sum(axis=1)) for s in (state, other))
+    own, others = batch.squares_by_trial(state), batch.squares_by_trial(other)
     better = np.flatnonzero(other.solved & (others < 0.95 * own))
     return state.with_trials(better, other.take(better)) if better.size else state
 

@@ -17,13 +17,13 @@ def _stray_trials(problem: InverseProblem, point: Point) -> list[str]:
     """A few trials that hold most of the error decide the fit."""
     if any(batch.direct.static for batch in problem.batches):
         return []
-    pairs = list(zip(problem.batches, point.states))
-    squares = [np.bincount(b.cell_trial, b.residuals(s).ravel() ** 2) for b, s in pairs]
+    squares = [batch.squares_by_trial(state) for batch, state in zip(problem.batches, point.states)]
     every = np.sort(np.concatenate(squares))
     limit = 10 * every[len(every) // 2]
     if not every[every > limit].sum() > 0.5 * every.sum() or is_exact(problem, every.sum()):
         return []
-    named = [b.recording.named(np.flatnonzero(own > limit)) for (b, _), own in zip(pairs, squares) if own.max() > limit]
+    strays = [np.flatnonzero(own > limit) for own in squares]
+    named = [batch.recording.named(trials) for batch, trials in zip(problem.batches, strays) if trials.size]
     return [f"Most of the error lies in {listed(named, 3)}. Look at fit.plot(), and at those recordings."]
 
 

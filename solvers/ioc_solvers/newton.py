@@ -84,19 +84,21 @@ def _step_lengths(
         return np.asarray(np.einsum("ij,ij->i", family.violation(rows), penalties[instances]))
 
     # Negative curvature across the constraints can make the cost rise faster than the multipliers pay for.
-    rise, excess = np.einsum("ij,ij->i", derivatives.gradient, step), violation(derivatives.rows, np.arange(len(x)))
-    penalties *= np.where((rise > 0.95 * excess) & (excess > 0), 1.5 * rise / excess, 1.0)[:, None]
+    everyone = np.arange(len(x))
+    rise, paid = np.einsum("ij,ij->i", derivatives.gradient, step), violation(derivatives.rows, everyone)
+    penalties *= np.where((rise > 0.95 * paid) & (paid > 0), 1.5 * rise / paid, 1.0)[:, None]
+    excess = violation(derivatives.rows, everyone)
+    merit, slope = derivatives.cost + excess, np.minimum(rise - excess, 0)
     lengths = np.ones(len(x))
     lengths[pending] = np.minimum(longest / largest(step[pending] / system.scale), 1)
     for _ in range(25):
         if not pending.size:
             return lengths
-        length, excess = lengths[pending], violation(derivatives.rows[pending], pending)
-        slope = np.minimum(rise[pending] - excess, 0)
+        length = lengths[pending]
         trial = family.inside(x[pending] + length[:, None] * step[pending], system.scale)
         cost, rows = family.assembly.values(trial, parameters[pending])
-        gain = derivatives.cost[pending] + excess - cost - violation(rows, pending)
-        enough = gain >= -1e-4 * length * slope - 1e-14 * np.abs(cost)
+        gain = merit[pending] - cost - violation(rows, pending)
+        enough = gain >= -1e-4 * length * slope[pending] - 1e-14 * np.abs(cost)
         pending = pending[~(np.isfinite(gain) & (enough | trusted[pending]))]
         lengths[pending] *= 0.4
     lengths[pending] = 0.0
