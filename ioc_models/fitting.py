@@ -112,7 +112,7 @@ def prepare(
 
 def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
     method = method or Default()
-    verified = verify(estimate)
+    verified = verify(estimate, job)
     job.note("verification", "passed" if not verified.diagnostics.problems else "failed", verified.diagnostics.loss)
     result = Fit(
         replace(verified, diagnostics=replace(verified.diagnostics, steps=tuple(job.steps))),

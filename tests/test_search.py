@@ -20,6 +20,18 @@ def test_a_valley_is_followed_and_its_unknowns_are_undetermined(seed, exact_star
     np.testing.assert_allclose(fit.estimates[["mass", "w_p", "w_v"]], 1, rtol=0.03)
 
 
+def test_the_default_is_no_worse_than_a_local_method_from_the_truth_in_a_narrow_far_basin():
+    data = noisy(QUADROTOR.simulate(), QUADROTOR.columns, 0.02, 66, exact_start=False)
+    local = ioc.fit(QUADROTOR.model(), data, ioc.Bilevel(), start=QUADROTOR.truth)
+    assert ioc.fit(QUADROTOR.model(), data).diagnostics.loss < 1.001 * local.diagnostics.loss
+    assert local.estimates[BODY].isna().all()
+
+
+def test_a_named_method_reports_what_has_no_limit_as_undetermined():
+    fit = ioc.fit(QUADROTOR.model(), noisy(QUADROTOR.simulate(), QUADROTOR.columns, 0.02, 200), ioc.OneLevel())
+    assert fit.estimates.index[fit.estimates.isna()].tolist() == BODY
+
+
 def test_what_has_no_limit_stays_undetermined_when_saved_and_resampled(tmp_path):
     many = QUADROTOR.with_trials(5)
     ioc.fit(many.model(), noisy(many.simulate(), many.columns, 0.02, 0)).save(tmp_path / "fit.ioc")

@@ -71,7 +71,8 @@ def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tupl
         if result.model and not problem.has_inequalities and _well_determined(result.model, problem):
             return result.values.tolist(), []
         return result.values.tolist(), list(information_at(problem, result.here).summary.undetermined)
-    verified = verify(method.estimate(Job(problem)))
+    job = Job(problem)
+    verified = verify(method.estimate(job), job)
     if not verified.shown.solved:
         return None
     return verified.point.values.tolist(), list(verified.diagnostics.identifiability.undetermined)

@@ -15,7 +15,7 @@ from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.residuals import is_exact, serial_correlation
 from ioc_models.numerics.starts import scattered
 from ioc_models.numerics.unknown_limits import release_unreached, tightest_limits
-from ioc_models.numerics.valleys import find_valley
+from ioc_models.numerics.valleys import Valley, find_valley, may_have_valleys
 from ioc_solvers import Ipopt
 
 _RANDOM_STARTS = 12
@@ -49,8 +49,7 @@ class _Search:
         self.close_start = False
         self.unsolved: Point | None = None
         self.solved_start: Point | None = None  # the first one
-        self.first_end: Descent[Point] | None = None
-        self.unlimited: tuple[str, ...] = ()
+        self.valley: Valley | None = None
 
     def attempt(self, name: str, start: Point) -> None:
         problem = self.problem
@@ -61,15 +60,30 @@ class _Search:
             return
         self.solved_start, before = self.solved_start or point, problem.loss_at(point)
         self.job.note(name, "solved", before)
-        result = self._reseated(refine(problem, point, known=self.best))
+        result = self._reseated(self._descend(point))
         self.job.note_descent("Gauss-Newton", result)
-        self.first_end = self.first_end or result
         best = self.best
         if best is None or result.loss < best.loss * (1 - _SAME):
             self.best, self.agreeing, self.close_start = result, 1, name == "closed form" and before < 2 * result.loss
         elif result.loss <= best.loss * (1 + _SAME):
             self.agreeing += 1
             self.best = min(best, result, key=lambda r: (not r.converged, r.loss))
+
+    def _descend(self, point: Point) -> Descent[Point]:
+        """Once within the noise, it looks whether it is in a valley, where plain steps would wander."""
+        problem, known = self.problem, self.best
+        if not may_have_valleys(problem, point):
+            return refine(problem, point, known=known)
+        rough = refine(problem, point, precision=2.0, known=known)
+        if known and rough.here is known.here:
+            return rough
+        if self.valley is None and (known is None or rough.loss < known.loss):
+            self.valley = find_valley(problem, lambda: self.solved_start or point, rough.here)
+        if self.valley:
+            rest = self.valley.descend(rough.here, rough.loss / problem.degrees_of_freedom)
+        else:
+            rest = refine(problem, rough.here, known=known) if rough.converged else replace(rough, iterations=0)
+        return replace(rest, iterations=rough.iterations + rest.iterations)
 
     def _reseated(self, result: Descent[Point]) -> Descent[Point]:
         """A trial that left its recording's minimum on the way gets another chance at the final values."""
@@ -80,7 +94,7 @@ class _Search:
             states = [_nearer(*each) for each in zip(self.problem.batches, result.here.states, fresh)]
             if all(new is old for new, old in zip(states, result.here.states)):
                 break
-            again = refine(self.problem, Point(result.values, states), known=self.best)
+            again = self._descend(Point(result.values, states))
             result = replace(again, iterations=result.iterations + again.iterations)
         return result
 
@@ -127,27 +141,18 @@ class _Search:
         limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
         return _by_one_level(limited, start).point
 
-    def explore_valleys(self) -> None:
+    def explore_valley(self) -> None:
         """Where the data hardly hold an unknown, noise makes basins that lie orders of magnitude apart."""
-        problem, best = self.problem, self.best
-        if not (best and self.first_end and self.solved_start) or is_exact(problem, best.loss):
+        valley, lowest = self.valley, self.best
+        if not (valley and lowest):
             return
-        variance = best.loss / problem.degrees_of_freedom
-        reached = [best] if best is self.first_end else [self.first_end, best]
-        valley = find_valley(problem, self.solved_start, reached, variance)
-        if valley is None:
-            return
-        ends = []
+        variance = lowest.loss / self.problem.degrees_of_freedom
         for start in valley.starts():
-            ends.append(refine(problem, start, precision=0.5, iterations=25))
-            self.job.note("start along a valley", "solved", ends[-1].loss, ends[-1].iterations)
-        lowest = min(ends, key=lambda end: end.loss, default=None)
-        if lowest and lowest.loss < best.loss + 3 * variance:
-            result = refine(problem, lowest.here, known=best)
-            self.job.note_descent("Gauss-Newton", result)
-            if result.converged and result.loss < best.loss + (-0.1 if best.converged else 1) * variance:
-                self.best = best = result
-        self.unlimited = valley.unlimited(best, [self.first_end, *ends])
+            end = valley.descend(start, variance)
+            self.job.note("start along a valley", "solved", end.loss, end.iterations)
+            lowest = end if end.loss < lowest.loss - 0.1 * variance else lowest
+        self.best = valley.settle(lowest.here, variance)
+        self.job.note_descent("Gauss-Newton", self.best)
 
     def hop(self) -> None:
         """Active inequalities cut a trajectory's loss into neighbouring basins, whose residuals all look like noise."""
@@ -192,7 +197,7 @@ class Default:
                 break
         search.tighten_limits()
         search.hop()
-        search.explore_valleys()
+        search.explore_valley()
         if search.best is None:
             return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
         if not search.best.converged:
@@ -212,7 +217,7 @@ class Default:
         )
         if job.chosen_solver is not None and failure is None:
             estimate = _by_one_level(job, solve_all(problem, estimate.point), problem)
-        return replace(estimate, unlimited=search.unlimited)
+        return replace(estimate, unlimited=search.valley.unlimited(best.here) if search.valley else ())
 
 
 def _with_sides(job: Job, best: Descent[Point]) -> tuple[InverseProblem, Descent[Point]]:

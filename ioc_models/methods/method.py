@@ -49,7 +49,7 @@ class Estimate:
     nearest: bool
     failure: str | None = None
     notes: tuple[str, ...] = ()
-    unlimited: tuple[str, ...] = ()  # unknowns that a search found to fit as well at any size
+    unlimited: tuple[str, ...] | None = None  # unknowns that fit as well at any size, if the method has looked
     held_to_cheapest: bool = False  # trials were moved off their recordings' minima, so a large error is the finding
 
 

@@ -14,7 +14,7 @@ from ioc_solvers.decompositions import eigh
 
 Here = TypeVar("Here")
 
-_LEAST_DAMPING = 1e-13
+LEAST_DAMPING = 1e-13
 _NULL = 3e-15
 
 
@@ -209,7 +209,7 @@ def descend(
     It also stops on arriving at a `known` minimum, and returns that, and when it crawls for less than `negligible`
     times the loss: along a valley, or along the edge of the values at which the objective exists.
     """
-    damping, secant, last_promise = _LEAST_DAMPING, Secant(len(values)), np.inf
+    damping, secant, last_promise = LEAST_DAMPING, Secant(len(values)), np.inf
     stepper: Stepper | None = None
     at_edge = 0  # how many steps were cut short by that edge and gained next to nothing
     history: list[tuple[float, float]] = []
@@ -238,9 +238,9 @@ def descend(
             moved, factors = proposal
             promised = model.decrease(moved - values)
             if promised <= enough:
-                if rejections or damping <= _LEAST_DAMPING:
+                if rejections or damping <= LEAST_DAMPING:
                     return Descent(values, here, loss, iteration, converged=True, model=model)
-                damping = _LEAST_DAMPING
+                damping = LEAST_DAMPING
                 continue
             there, new_loss = objective.move(here, moved, factors, 0.5**rejections)
             # A gain below the loss's rounding cannot be seen in it, so the model is trusted while its promises shrink.
@@ -266,7 +266,7 @@ def descend(
             step = (moved - values) * stepper.scale
             damping = max(2 * damping, (moved - values) @ model.gram @ (moved - values) / max(step @ step, 1e-300))
         elif achieved > 0.6:
-            damping = max(damping / (30 if achieved > 0.9 else 4), _LEAST_DAMPING)
+            damping = max(damping / (30 if achieved > 0.9 else 4), LEAST_DAMPING)
         at_edge = at_edge + blocked if loss - new_loss < negligible * loss else 0
         values, here, loss = moved * factors, there, new_loss
         history.append((loss, promised))

@@ -52,10 +52,15 @@ class Distance:
             model = replace(model, gram=model.gram + self._curvature)
         return model.penalised(problem.restrictions, here.values)
 
-    def move(self, here: Point, values: Array, factors: Array, boldness: float) -> tuple[Point, float]:
+    def move(
+        self, here: Point, values: Array, factors: Array, boldness: float, heading: Array | None = None
+    ) -> tuple[Point, float]:
+        """If the values were reached along a curve, `heading` is where its tangent leads."""
         states = []
         for batch, state, tangent in zip(self.problem.batches, here.states, self._tangents):
-            start, distance = tangent.predicted(batch, state, values, boldness)
+            start, distance = tangent.predicted(batch, state, values if heading is None else heading, boldness)
+            if heading is not None:
+                start = replace(start, parameters=batch.with_values(values, start.parameters))
             if distance > 2:  # far beyond where the tangent holds, the old trajectories are the better start
                 start = replace(start, iterates=replace(start.iterates, x=state.iterates.x))
             tolerance = min(max(0.1 * distance, TOLERANCE), self._loosest)
@@ -91,7 +96,7 @@ def refine(
     )
 
 
-def estimate_own_values(problem: InverseProblem, point: Point) -> Descent[Point]:
+def estimate_own_values(problem: InverseProblem, point: Point, precision: float = 1e-6) -> Descent[Point]:
     """Refines the per-trial estimates alone."""
     held = problem.restrictions.holding(np.ones(len(point.values), bool), point.values).undeclared()
-    return refine(replace(problem, restrictions=held), point, precision=1e-6)
+    return refine(replace(problem, restrictions=held), point, precision=precision)

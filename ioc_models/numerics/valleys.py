@@ -1,23 +1,29 @@
 """Directions in which the data hardly hold a positive unknown, such as an inertia. Other basins can lie far out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.descent import Descent, Quadratic
 from ioc_models.numerics.forward import follow
-from ioc_models.numerics.refinement import ROUGH, estimate_own_values
-from ioc_models.numerics.residuals import significant_rise
+from ioc_models.numerics.refinement import ROUGH, estimate_own_values, refine
+from ioc_models.numerics.residuals import is_exact, significant_rise
 from ioc_models.numerics.sensitivity import summed
 from ioc_models.numerics.starts import allowed
+from ioc_models.numerics.walks import Walker
 from ioc_solvers import Array
 from ioc_solvers.decompositions import eigh
 
 _LOOSE = 0.5  # a standard error of the logarithm
 _MOST_AXES = 3
-_DOWN, _UP, _FAR = 4.0, 2.5, 5.0  # in the logarithm: factors of 55, 12 and 150
+_DRIFT = 3.0  # from the guess, in the logarithm
+_BISECTIONS = 5
+_FLOOR = 0.7  # in standard errors: a walk that starts higher up the side sets off in any direction
+_DOWN, _UP, _FAR = 5.5, 2.5, 5.0  # in the logarithm: factors of 250, 12 and 150
 
 
 def _scalable(problem: InverseProblem, values: Array) -> Array:
@@ -63,34 +69,79 @@ class Valley:
                 return False
         return True
 
-    def _probes(self) -> Array:
-        """Values around the guess, which noise has not moved: each axis both ways, and far along all of them.
+    @cached_property
+    def walker(self) -> Walker:
+        tied = self.problem.restrictions.matrix.any(axis=0)
+        return Walker(self.problem, (np.abs(self.axes).max(axis=1) > 0.1) & ~tied)
 
-        The last lies twice as far towards zero, beyond where trials tend to lose their minimum for a stretch.
-        """
-        values, count = self.origin.values, len(self.pivots)
-        centre = np.log(np.where(self.problem.guess > 0, self.problem.guess, values)[self.pivots] / values[self.pivots])
-        each, together = np.eye(count), np.ones(count)
-        offsets = np.vstack([-_DOWN * each, -_FAR * together, _UP * each, _FAR * together, -2 * _FAR * together])
-        return np.asarray(values * np.exp((centre + offsets) @ self.axes.T))
+    def _along(self, offsets: Array) -> Point:
+        """`offsets` are in the logarithms of the pivots."""
+        return self._at(self.origin.values * np.exp(self.axes @ offsets))
+
+    def floor(self) -> Point:
+        """The best fit at the guess, which noise has not moved, or at the origin if a trial has no minimum there."""
+        values, guess = self.origin.values, self.problem.guess
+        known = _leading(self.problem, values) & (guess > 0)
+        start = self._along(np.linalg.lstsq(self.axes[known], np.log(guess / values)[known], rcond=0.1)[0])
+        return self.across(start if start.solved else self.origin, _FLOOR).here
+
+    @cached_property
+    def far_end(self) -> Point | None:
+        """The best fit that stays far up the valley."""
+        start = self._along(np.full(len(self.pivots), _FAR))
+        return self.across(start, _FLOOR).here if start.solved else None
+
+    def _towards(self, offsets: Array) -> Point | None:
+        """There, or else just short of where a trial loses its minimum. Noise is magnified there, and digs basins."""
+        last, share, change = None, 1.0, 0.25
+        for _ in range(_BISECTIONS):
+            point = self._along(share * offsets)
+            last = point if point.solved else last
+            if point.solved and share == 1:
+                break
+            share, change = share + (change if point.solved else -change), change / 2
+        return last and self.across(last, _FLOOR).here
 
     def starts(self) -> Iterator[Point]:
-        return (start for start in map(self._at, self._probes()) if start.solved)
+        """Far along all axes, and along each. The last lies twice as far towards zero."""
+        each, together = np.eye(len(self.pivots)), np.ones(len(self.pivots))
+        offsets = (*-_DOWN * each, -_DOWN * together, *_UP * (2 * each - together), -2 * _FAR * together)
+        return filter(None, itertools.chain([self.far_end], map(self._towards, offsets)))
 
-    def unlimited(self, best: Descent[Point], ends: Sequence[Descent[Point]]) -> tuple[str, ...]:
+    def across(self, point: Point, precision: float) -> Descent[Point]:
+        """The best fit at this place along the valley."""
+        pivots = np.isin(np.arange(len(point.values)), self.pivots)
+        restrictions = self.problem.restrictions.holding(pivots, point.values)
+        return refine(replace(self.problem, restrictions=restrictions), point, precision=precision)
+
+    def descend(self, point: Point, variance: float) -> Descent[Point]:
+        """To near a minimum, or to the trail of an earlier descent. A looser end would stop on saddles."""
+        return self.walker.walk(point, 0.015 * variance)
+
+    def settle(self, point: Point, variance: float) -> Descent[Point]:
+        """Along the valley while that gains anything to speak of, and across it to full precision."""
+        along = self.walker.walk(point, 0.002 * variance, join=False)
+        across = self.across(along.here, 1e-5) if along.converged else refine(self.problem, along.here)
+        return replace(across, iterations=along.iterations + across.iterations)
+
+    def unlimited(self, best: Point) -> tuple[str, ...]:
         """The unknowns that fit about as well far out as at a hundredth of that."""
-        problem, rise = self.problem, significant_rise(self.problem, best.loss)
-        far, moving = self._probes().max(axis=0) / 3, np.abs(self.axes).max(axis=1) > 0.5
-        level = [end for end in (best, *ends) if end.loss < best.loss + rise]
-        farthest = max(ends, key=lambda end: np.log(end.values[self.pivots]).sum())
-        if farthest.loss >= best.loss + rise and (farthest.values > far)[moving].any():
+        problem, least = self.problem, self.problem.loss_at(best)
+        rise, freed = significant_rise(problem, least), problem.with_estimated_sides()
+        freed_least = cache(lambda: estimate_own_values(freed, best, 1.0).loss)
+
+        def is_level(point: Point) -> bool:
             # Noise in a matched start can favour one end, such as a body light enough to shake that noise off.
-            freed = problem.with_estimated_sides()
-            if estimate_own_values(freed, farthest.here).loss < estimate_own_values(freed, best.here).loss + rise:
-                level.append(farthest)
-        values = np.array([end.values for end in level])
-        wide = moving & (values.max(axis=0) > np.maximum(far, 100 * values.min(axis=0)))
-        return tuple(name for name, flag in zip(problem.unknowns.names, wide) if flag)
+            return (
+                problem.loss_at(point) < least + rise
+                or estimate_own_values(freed, point, 1.0).loss < freed_least() + rise
+            )
+
+        level = [best.values, *(values for values, loss in self.walker.trail if loss < least + rise)]
+        level += [point.values for point in (self.origin, self.far_end) if point and is_level(point)]
+        wide = np.max(level, axis=0) > np.maximum(50 * self.origin.values, 100 * np.min(level, axis=0))
+        moving = np.abs(self.axes).max(axis=1) > 0.5
+        return tuple(name for name, flag in zip(problem.unknowns.names, wide & moving) if flag)
 
 
 def _valley_at(problem: InverseProblem, point: Point, model: Quadratic, variance: float) -> Valley | None:
@@ -113,15 +164,32 @@ def _valley_at(problem: InverseProblem, point: Point, model: Quadratic, variance
     return Valley(problem, point, axes, pivots, bool(curvatures[chosen].max() > 1e-14 * curvatures.max()))
 
 
-def find_valley(
-    problem: InverseProblem, start: Point, ends: Sequence[Descent[Point]], variance: float
-) -> Valley | None:
-    """The valley that one of these descents ended in, if any did and other basins may lie along it."""
-    for end in ends if _leading(problem, start.values).any() else ():
-        model = end.model or summed(problem, end.here)[0]
-        valley = _valley_at(problem, end.here, model, variance)
-        if valley and not valley.is_a_bowl(model, variance):
-            # A descent may end far out, where the directions are harder to tell than at its start.
-            clearer = _valley_at(problem, start, summed(problem, start)[0], variance) or valley
-            return clearer if clearer.tilted or valley.tilted else None
-    return None
+def may_have_valleys(problem: InverseProblem, point: Point) -> bool:
+    return bool(_leading(problem, point.values).any())
+
+
+def _valley_in(problem: InverseProblem, point: Point, variance: float) -> Valley | None:
+    model = summed(problem, point)[0]
+    valley = _valley_at(problem, point, model, variance)
+    return None if valley is None or valley.is_a_bowl(model, variance) else valley
+
+
+def find_valley(problem: InverseProblem, start: Callable[[], Point], end: Point) -> Valley | None:
+    """The valley that a fit ended in, or left for a narrow basin far out, if other basins may lie along it."""
+    leading, loss = _leading(problem, end.values), problem.loss_at(end)
+    if not leading.any() or is_exact(problem, loss):
+        return None
+    variance = loss / problem.degrees_of_freedom
+    valley = _valley_in(problem, end, variance)
+    drifted = (leading & (problem.guess > 0) & (np.abs(np.log(end.values / problem.guess)) > _DRIFT)).any()
+    origin = start() if valley or drifted else None
+    if origin is None or not origin.solved:
+        return None
+    # Far out, the directions are harder to tell than at the start.
+    clearer = _valley_at(problem, origin, summed(problem, origin)[0], variance) or valley
+    if clearer is None or not (clearer.tilted or (valley and valley.tilted)):
+        return None
+    floor = clearer.floor()
+    if valley is None:
+        return _valley_in(problem, floor, variance)
+    return _valley_at(problem, floor, summed(problem, floor)[0], variance) or clearer

@@ -9,10 +9,11 @@ import numpy as np
 from ioc_models.errors import listed
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
-from ioc_models.methods.method import Estimate
+from ioc_models.methods.method import Estimate, Job
 from ioc_models.numerics.forward import UNSOLVED, kinds_of
 from ioc_models.numerics.refinement import refine
 from ioc_models.numerics.residuals import forward_errors
+from ioc_models.numerics.valleys import find_valley
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
@@ -101,7 +102,7 @@ def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float])
 
 
 @np.errstate(all="ignore")
-def verify(estimate: Estimate) -> Verified:
+def verify(estimate: Estimate, job: Job) -> Verified:
     problem = estimate.problem
     point = settled(estimate)
     shown = pinned(problem, point)
@@ -120,14 +121,18 @@ def verify(estimate: Estimate) -> Verified:
             f"The predictions miss by {error:.0%} of the data's spread, far worse than each column's mean would. "
             "Check the units and signs of the columns and givens, and look for a missing constraint or cost."
         )
-    summary, unsound = information.summary, set(estimate.unlimited)
+    unlimited = estimate.unlimited
+    if unlimited is None:
+        valley = find_valley(problem, job.best_solved_start, point) if estimate.nearest and not problems else None
+        unlimited = valley.unlimited(point) if valley else ()
+    summary, unsound = information.summary, set(unlimited)
     if uniqueness and not uniqueness.ok:
         sound = {name for block in uniqueness.identifiable for name in block}
         unsound |= {n for f in problem.unknowns.free_forms if f.term.column not in sound for n in f.term.coefficients}
     if unsound:
         undetermined = unsound.union(summary.undetermined)
         summary = replace(summary, undetermined=tuple(n for n in problem.unknowns.names if n in undetermined))
-    notes = (*estimate.notes, *notes_on(problem, shown, information.summary, estimate.unlimited, uniqueness, error))
+    notes = (*estimate.notes, *notes_on(problem, shown, information.summary, unlimited, uniqueness, error))
     diagnostics = Diagnostics(
         tuple(problems),
         notes,

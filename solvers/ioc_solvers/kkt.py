@@ -12,6 +12,7 @@ from ioc_solvers.family import Family
 _REGULARISATION = 1e-13
 _PENALTIES = (1e8, 1e4)
 _LARGEST_DENSE_CHECK = 3000
+_BATCHED = 100  # larger instances go one at a time, by a factorisation that costs a fifth as much
 _FLAT = 1e-13
 
 
@@ -146,12 +147,22 @@ class KktSystem:
         hessian = np.zeros((len(instances), size, size))
         hessian[:, assembly.hessian.rows, assembly.hessian.columns] = self.hessian[instances]
         hessian[:, assembly.hessian.columns, assembly.hessian.rows] = self.hessian[instances]
-        if assembly.row_count:
-            jacobian = np.zeros((len(instances), assembly.row_count, size))
-            jacobian[:, assembly.jacobian.rows, assembly.jacobian.columns] = self._held(active)[instances]
-            _, singular, directions = np.linalg.svd(jacobian, full_matrices=False)
-            normal = directions * (singular > 1e-10)[:, :, None]
-            blocked = normal.transpose(0, 2, 1) @ normal
-            free = np.eye(size) - blocked
-            hessian = free @ hessian @ free + blocked
-        return np.asarray(np.linalg.eigvalsh(hessian)[:, 0])
+        if not assembly.row_count:
+            return np.asarray(np.linalg.eigvalsh(hessian)[:, 0])
+        jacobian = np.zeros((len(instances), assembly.row_count, size))
+        jacobian[:, assembly.jacobian.rows, assembly.jacobian.columns] = self._held(active)[instances]
+        if size > _BATCHED:
+            return np.array([_least_on_null_space(*pair) for pair in zip(hessian, jacobian)])
+        _, singular, directions = np.linalg.svd(jacobian, full_matrices=False)
+        normal = directions * (singular > 1e-10)[:, :, None]
+        blocked = normal.transpose(0, 2, 1) @ normal
+        free = np.eye(size) - blocked
+        return np.asarray(np.linalg.eigvalsh(free @ hessian @ free + blocked)[:, 0])
+
+
+def _least_on_null_space(hessian: Array, jacobian: Array) -> float:
+    from scipy.linalg import qr
+
+    basis, triangle, _ = qr(jacobian[jacobian.any(axis=1)].T, pivoting=True)
+    free = basis[:, np.count_nonzero(np.abs(triangle.diagonal()) > 1e-10) :]
+    return float(np.linalg.eigvalsh(free.T @ hessian @ free).min(initial=1.0))
