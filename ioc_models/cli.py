@@ -135,6 +135,8 @@ def _csv(table: pd.DataFrame) -> str:
 
 
 def _fit(arguments: argparse.Namespace) -> None:
+    if arguments.by and not arguments.estimates:
+        raise ioc.ModelError("--by sets the groups of the intervals that --estimates writes. Add --estimates FILE.csv.")
     model = _model(arguments.source)
     table = _table(arguments, model)
     stated = {name: _number(value, "--noise") for name, _, value in (text.rpartition("=") for text in arguments.noise)}

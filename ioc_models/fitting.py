@@ -15,7 +15,7 @@ from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.inverse.binding import Noise, bind
 from ioc_models.inverse.losses import Loss
-from ioc_models.inverse.reconstruction import two_sided
+from ioc_models.inverse.reconstruction import USUAL_SIDE, Side, other_sides
 from ioc_models.methods.default import Default
 from ioc_models.methods.method import Estimate, Job, Method
 from ioc_models.numerics.shape_rules import ShapeRules
@@ -99,14 +99,14 @@ def prepare(
     pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
     rules, own_loss = getattr(method, "rules", ShapeRules()), None if loss is None else Loss(loss)
 
-    def job_on(side: int) -> Job:
+    def job_on(side: Side) -> Job:
         job = Job(bind(pairs, noise, own_loss, side), solver, clock=began)
         job.apply(rules)
         return job
 
-    job = job_on(1)
-    if any(two_sided(batch).any() for batch in job.problem.batches):
-        job = min(job, job_on(-1), key=Job.rough_loss)
+    job = job_on(USUAL_SIDE)
+    if sides := other_sides(job.problem):
+        job = min(job, *map(job_on, sides), key=Job.rough_loss)
     return _started(job, start)
 
 

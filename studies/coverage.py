@@ -26,6 +26,8 @@ def cases():
         0,
         False,
     )
+    few = CARTPOLE.with_trials(3).simulate()
+    yield "cart-pole, 3 trials, noisy start matched", CARTPOLE.model(), CARTPOLE.truth, few, uneven, 0, False
     model, truth = arms.two_bar(), {"shoulder": 0.6, "elbow": 0.4}
     yield "two-bar arm, 1 trial", model, truth, ioc.solve(model, truth), {"theta1": 0.005, "theta2": 0.02}, 0, False
     model, truth = ioc.library.finger_sharing(list("abcd"), [-3, -1, 1, 3]), dict(zip("abcd", (0.1, 0.2, 0.3, 0.4)))

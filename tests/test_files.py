@@ -172,6 +172,7 @@ def test_command_line(folder, capsys):
     ("arguments", "message"),
     [
         ("fit model.py data.csv --estimates ./data.csv", "overwritten"),
+        ("fit model.py data.csv --by subject", "Add --estimates"),
         ("fit model.py data.csv --save link.csv", "overwritten"),
         ("fit model.py data.csv --save x --report x", "overwritten"),
         ("fit model.py data.csv --save nowhere/x", "does not exist"),

@@ -38,7 +38,9 @@ def test_a_cold_solve_takes_no_extra_turn(guess):
     np.testing.assert_allclose(ends[JOINTS], np.column_stack([shoulder, elbow]), atol=1e-8)
 
 
-@pytest.mark.parametrize(("guess", "side"), [([-0.5, 1.0], 1), ([-1.5, 1.1], 1), (None, 1), (None, -1)])
+@pytest.mark.parametrize(
+    ("guess", "side"), [([-0.5, 1.0], 1), ([-1.5, 1.1], 1), ([1.0, 2.5], 1), ([-2.9, 0.1], 1), (None, 1), (None, -1)]
+)
 def test_the_hand_gives_the_weights_and_the_angles(guess, side):
     clean = ioc.solve(reaching(), WEIGHTS, tasks(side))
     data = clean.drop(columns=JOINTS)

@@ -10,7 +10,7 @@ from scipy import stats
 import ioc_models as ioc
 from ioc_solvers import Kernel
 from studies import force_sharing
-from studies.problems import noisy
+from studies.problems import CAR, noisy
 from tests.conftest import OUTSIDE, require
 from tests.models import SHARES, approaches, point_mass, shared_forces, squares
 
@@ -60,6 +60,15 @@ def test_correlated_noise_widens_the_intervals():
         for noise in (white, offsets)
     ]
     assert widths[1] > 2.5 * widths[0]
+
+
+def test_few_trials_pinned_to_a_noisy_first_sample_are_still_covered():
+    model, clean, truth, hits = CAR.model(), CAR.simulate(), pd.Series(CAR.truth), []
+    for seed in range(12):
+        with pytest.warns(ioc.TrustWarning, match="estimate=True"):
+            intervals = ioc.fit(model, noisy(clean, CAR.columns, 0.02, seed, exact_start=False)).intervals()
+        hits.append(truth.between(intervals["lower"], intervals["upper"]))
+    assert np.mean(hits) > 0.9
 
 
 def test_an_estimate_at_its_bound():

@@ -19,7 +19,7 @@ from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.free_forms import column_settings
 from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.problem import Batch, InverseProblem
-from ioc_models.inverse.reconstruction import reconstruct
+from ioc_models.inverse.reconstruction import USUAL_SIDE, Side, reconstruct
 from ioc_models.inverse.unknowns import Unknowns
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
@@ -131,7 +131,10 @@ def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) 
 
 
 def bind(
-    pairs: Sequence[tuple[Declaration, pd.DataFrame]], noise: Noise = None, loss: Loss | None = None, side: int = 1
+    pairs: Sequence[tuple[Declaration, pd.DataFrame]],
+    noise: Noise = None,
+    loss: Loss | None = None,
+    side: Side = USUAL_SIDE,
 ) -> InverseProblem:
     experiments = [experiment_of(declaration, frame) for declaration, frame in pairs]
     if not any(experiment.direct.unknowns for experiment in experiments):

@@ -1,19 +1,31 @@
 """The trajectories that follow the recordings most closely, with what was not recorded filled in by the constraints."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from ioc_models.data.matching import matched_values
 from ioc_models.declaration.record import stack, vector
-from ioc_models.inverse.problem import Batch
+from ioc_models.inverse.problem import Batch, InverseProblem
 from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.inverse.sampling import Sampler
 from ioc_models.inverse.tracking import invert_outputs, track
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
-_NUDGE = 0.5
+_NUDGE, _FAR = 0.5, 1.0  # in radians
+
+
+class Side(NamedTuple):
+    """The sign with which hidden joints without a guess leave zero. With `forget`, those with a guess do too."""
+
+    sign: int = 1
+    forget: bool = False
+
+
+USUAL_SIDE = Side()
 
 
 def _hidden(batch: Batch) -> Array:
@@ -26,9 +38,29 @@ def _hidden(batch: Batch) -> Array:
     return np.array([flag and owner.name not in columns for flag, owner in zip(curved, direct.owners)])
 
 
-def two_sided(batch: Batch) -> Array:
+def _sided(batch: Batch, side: Side) -> Array:
     """The hidden owners that start at zero. An arm is straight there, and its elbow could bend either way."""
-    return np.asarray(_hidden(batch) & (batch.direct.neutral_values == 0))
+    reach = 2 * np.pi if side.forget else 0.0  # a greater guess is no angle
+    return np.asarray(_hidden(batch) & (np.abs(batch.direct.neutral_values) <= reach))
+
+
+def _strayed(batch: Batch, values: Array) -> bool:
+    """Whether every recorded posture is so far from the guess that a joint may have changed sides on the way."""
+    direct = batch.direct
+    guessed = _sided(batch, Side(forget=True)) & (direct.neutral_values != 0)
+    if not guessed.any():
+        return False
+    names = tuple(owner.name for owner, flag in zip(direct.owners, guessed) if flag)
+    postures = Sampler(direct, batch.recording, names).values(batch.observed, batch.with_values(values))
+    return bool(np.linalg.norm(postures - direct.neutral_values[guessed], axis=1).min() > _FAR)
+
+
+def other_sides(problem: InverseProblem) -> list[Side]:
+    """What else to try, for a problem that was reconstructed from the usual side."""
+    sides = [Side(-1)] if any(_sided(batch, USUAL_SIDE).any() for batch in problem.batches) else []
+    if any(_strayed(batch, problem.guess) for batch in problem.batches):
+        sides += [Side(1, forget=True), Side(-1, forget=True)]
+    return sides
 
 
 def _interpolated(batch: Batch, neutral: Array) -> tuple[Array, bool]:
@@ -67,15 +99,12 @@ def _inferred_scales(batch: Batch, x: Array, parameters: Array) -> Array:
 
 @np.errstate(all="ignore")
 def reconstruct(
-    batch: Batch, values: Array, free: Array, restrictions: Restrictions, side: int = 1
+    batch: Batch, values: Array, free: Array, restrictions: Restrictions, side: Side
 ) -> tuple[Batch, Array]:
-    """Fills in `observed` and the missing scales. The unknowns marked `free` may move, and are returned.
-
-    `side` is the sign with which the `two_sided` owners leave zero.
-    """
+    """Fills in `observed` and the missing scales. The unknowns marked `free` may move, and are returned."""
     direct, neutral, hidden = batch.direct, batch.direct.neutral_values, _hidden(batch).any()
     if hidden:
-        neutral = neutral + side * _NUDGE * two_sided(batch)
+        neutral = np.where(_sided(batch, side), side.sign * _NUDGE, neutral)
         parameters, starts = batch.parameters.copy(), matched_values(direct, batch.recording, neutral)
         parameters[:, batch.index.shape[1] : batch.moving] = starts[:, : batch.estimated]
         batch = replace(batch, parameters=parameters)

@@ -132,14 +132,18 @@ class _Search:
         if job.start is not None:
             yield "your start", job.start
         yield "equal shares", job.neutral
-        yield "one-level", self._one_level(job.neutral)
+        # Two descents that meet have met no plateau, and on a table one NLP costs as much as dozens of them.
+        if not (self.static and self.agreeing >= 2 and self.best and self.best.iterations):
+            yield "one-level", self._one_level(job.neutral)
         for values in itertools.islice(scattered(self.problem, job.neutral.values), _RANDOM_STARTS):
             yield "random start", job.at_recordings(values)
 
     def _one_level(self, start: Point) -> Point:
         # Trajectories that need not be optimal on the way can pass where the nested loss has a ridge or a plateau.
         limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
-        return _by_one_level(limited, start).point
+        point = _by_one_level(limited, start).point
+        self.job.clock = limited.clock
+        return point
 
     def explore_valley(self) -> None:
         """Where the data hardly hold an unknown, noise makes basins that lie orders of magnitude apart."""

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from ioc_models.errors import ModelError
 from ioc_models.inverse.problem import Batch
-from ioc_models.numerics.sensitivity import sensitivity
+from ioc_models.numerics.residuals import is_exact
+from ioc_models.numerics.sensitivity import sensitivity, summed
 from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
 from ioc_models.verification.identifiability import information_at
 from ioc_models.verification.verdict import Verified
@@ -64,6 +65,20 @@ class _Linearised:
                 (loss.pull(fitted.residuals(state)) * batch.noise / fitted.noise).ravel() if loss else part.residuals
             )
             yield batch, residuals, part.jacobian @ self.information.determined
+
+    def shift_by_matched_noise(self) -> Array | None:
+        """How far estimating the matched values would move the fit, in whitened coordinates, if they look noisy."""
+        problem, determined = self.problem, self.information.determined
+        freed = problem.with_estimated_sides()
+        count = sum(len(old) * (new.estimated - old.estimated) for old, new in zip(problem.batches, freed.batches))
+        if not count or is_exact(problem, self.information.model.loss):
+            return None
+        model = summed(freed, self._point)[0]
+        # Exact values gain one noise variance each by chance, give or take the spread of a chi-square.
+        if not model.gain > (count + 1.5 * np.sqrt(2 * count)) * model.loss / problem.degrees_of_freedom:
+            return None
+        gram, gradient = determined.T @ model.gram @ determined, model.gradient @ determined
+        return np.asarray(np.linalg.lstsq(gram, -gradient, rcond=1e-10)[0])
 
 
 def _by_groups(linear: _Linearised, groups: Groups, contrasts: Array) -> tuple[Array, Array]:
@@ -160,6 +175,8 @@ def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
     unsettled = np.isnan(variance)
     if unsettled.any():
         within, within_freedom = _within_trials(linear, contrasts)
+        shift = linear.shift_by_matched_noise()
+        within += 0.0 if shift is None else (contrasts @ shift) ** 2
         variance, freedom = np.where(unsettled, within, variance), np.where(unsettled, within_freedom, freedom)
         few = (
             f"There are too few {groups.unit}s ({count})"
@@ -169,6 +186,8 @@ def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
         caution = (
             f"{few} to tell how much they differ. The intervals cover the noise within them, and may be too narrow."
         )
+        if shift is not None:
+            caution += " They are widened for matched values that seem noisy: try m.match(..., estimate=True)."
         basis = "the noise within trials" if count < ENOUGH_GROUPS else basis
     if problem.degrees_of_freedom <= 1:
         variance, caution = variance + np.inf, "There are too few recorded values to tell the noise from the fit."
