@@ -165,6 +165,6 @@ def bind(
                 & (k == 0)
                 & (unknowns.restrictions.lower < unknowns.restrictions.upper)
             )
-            batch, guess = reconstruct(batch, guess, free, unknowns.restrictions, side)
+            batch, guess = reconstruct(batch, guess, free, unknowns, side)
             batches.append(batch)
     return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss)

@@ -8,10 +8,11 @@ import numpy as np
 
 from ioc_models.data.matching import matched_values
 from ioc_models.declaration.record import stack, vector
+from ioc_models.inverse.magnitudes import with_plausible_magnitudes
 from ioc_models.inverse.problem import Batch, InverseProblem
-from ioc_models.inverse.restrictions import Restrictions
 from ioc_models.inverse.sampling import Sampler
 from ioc_models.inverse.tracking import invert_outputs, track
+from ioc_models.inverse.unknowns import Unknowns
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -98,9 +99,7 @@ def _inferred_scales(batch: Batch, x: Array, parameters: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def reconstruct(
-    batch: Batch, values: Array, free: Array, restrictions: Restrictions, side: Side
-) -> tuple[Batch, Array]:
+def reconstruct(batch: Batch, values: Array, free: Array, unknowns: Unknowns, side: Side) -> tuple[Batch, Array]:
     """Fills in `observed` and the missing scales. The unknowns marked `free` may move, and are returned."""
     direct, neutral, hidden = batch.direct, batch.direct.neutral_values, _hidden(batch).any()
     if hidden:
@@ -110,6 +109,8 @@ def reconstruct(
         batch = replace(batch, parameters=parameters)
     parameters, (at_nodes, exact) = batch.with_values(values), _interpolated(batch, neutral)
     x = direct.variables_from(at_nodes, parameters, positive_or(batch.owner_scale))
+    values = with_plausible_magnitudes(batch, x, values, free & ~unknowns.guessed, unknowns.restrictions)
+    parameters = batch.with_values(values)
     if exact:
         return replace(batch, observed=x), values
     unrecorded = np.isnan(batch.owner_scale)
@@ -120,7 +121,7 @@ def reconstruct(
     if hidden:
         x, parameters = invert_outputs(batch, x, values)
         batch = replace(batch, parameters=parameters)
-    x, values, parameters = track(batch, x, values, free, restrictions)
+    x, values, parameters = track(batch, x, values, free, unknowns.restrictions)
     scale = np.where(unrecorded, sizes_of_owners(batch, x, parameters), batch.owner_scale)
     return replace(batch, observed=x, parameters=parameters, owner_scale=scale), values
 

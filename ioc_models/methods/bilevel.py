@@ -11,6 +11,7 @@ from ioc_models.methods.one_level import polished
 from ioc_models.numerics.descent import Quadratic, Secant
 from ioc_models.numerics.minima import cheapest
 from ioc_models.numerics.refinement import Distance, estimate_own_values, refine
+from ioc_models.numerics.residuals import significant_rise
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -26,6 +27,8 @@ class _Outer:
         self._problem = replace(problem, restrictions=problem.restrictions.undeclared())
         self._distance = Distance(self._problem, loosest=_INNER)
         self.accepted, self.model = start, self._distance.quadratic(start)
+        self.lowest = (self.model.loss + problem.restrictions.penalty(start.values), start)
+        self._restrictions = problem.restrictions
         self._secant = Secant(len(start.values))
         self._tried: tuple[Array, Point, float] = (start.values, start, self.model.loss)
 
@@ -42,6 +45,9 @@ class _Outer:
         if not np.isnan(self.value(x)) and self._tried[1] is not self.accepted:
             self.accepted = self._tried[1]
             self.model = self._secant.corrected(self.accepted.values, self._distance.quadratic(self.accepted))
+            total = self.model.loss + self._restrictions.penalty(x)
+            if total < self.lowest[0] and self._restrictions.allows(x):
+                self.lowest = (total, self.accepted)
         return self.model
 
     def gradient(self, x: Array) -> Array:
@@ -85,6 +91,8 @@ class Bilevel:
 @np.errstate(all="ignore")
 def solve_nested(job: Job, start: Point) -> Estimate:
     problem, values = job.problem, start.values
+    if any(batch.estimated for batch in problem.batches):
+        start = estimate_own_values(problem, start).here
     outer = _Outer(problem, start)
     lengths, dead = outer.model.column_scales(problem.unknowns.scale_groups)
     # One scaled unit of any unknown moves the predictions by at most about one spread.
@@ -101,6 +109,9 @@ def solve_nested(job: Job, start: Point) -> Estimate:
     estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
     if solution.status == "limit":
         return estimate
+    if outer.lowest[0] < problem.loss_at(estimate.point) - significant_rise(problem, outer.lowest[0]):
+        # The barrier can push a limit off the trajectories, onto a plateau from which nothing pulls it back.
+        return polished(job, replace(estimate, point=outer.lowest[1]))
     # A solver that stops because the loss no longer falls has not shown that this is a minimum.
     settled = refine(problem, estimate.point, precision=1e-6, iterations=1).iterations == 0
     return estimate if settled and not problem.has_inequalities else polished(job, estimate)

@@ -1,188 +1,21 @@
 """The default fit: a closed form, refined, and more effort only while the result is not convincing."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
+from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.inverse.uniqueness import check_theorem
 from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.search import Search, by_one_level
 from ioc_models.numerics.descent import Descent
-from ioc_models.numerics.forward import follow, solve_all
-from ioc_models.numerics.refinement import ROUGH, refine
-from ioc_models.numerics.residuals import is_exact, serial_correlation
-from ioc_models.numerics.starts import scattered
-from ioc_models.numerics.unknown_limits import release_unreached, tightest_limits
-from ioc_models.numerics.valleys import Valley, find_valley, may_have_valleys
-from ioc_solvers import Ipopt
+from ioc_models.numerics.forward import solve_all
+from ioc_models.numerics.refinement import refine
+from ioc_models.numerics.residuals import is_exact
+from ioc_models.numerics.unknown_limits import release_unreached
 
-_RANDOM_STARTS = 12
-_HOPS = 8  # starts near the best fit, in a row, that must fail to improve it
 # From here on, the bias of matched right-hand sides outweighs the variance of estimating them.
 _ROWS_PER_COEFFICIENT = 20
-_WHITE = 0.4  # residuals with less correlation from sample to sample are noise, which no other start can lower
-_SAME = 1e-3  # losses that differ by less than this fraction belong to the same fit
-
-
-def _nearer(batch: Batch, state: State, recorded: State) -> State:
-    """For each trial, its minimum or the one reached from its recording, whichever is clearly nearer the data."""
-    other = follow(batch, replace(recorded, parameters=state.parameters), 1e-4, iterations=25)
-    own, others = batch.squares_by_trial(state), batch.squares_by_trial(other)
-    better = np.flatnonzero(other.solved & (others < 0.95 * own))
-    return state.with_trials(better, other.take(better)) if better.size else state
-
-
-def _by_one_level(job: Job, start: Point, problem: InverseProblem | None = None) -> Estimate:
-    from ioc_models.methods.one_level import solve_one_level  # most fits never need it, so it loads late
-
-    return solve_one_level(job, start, problem)
-
-
-class _Search:
-    def __init__(self, job: Job) -> None:
-        self.job, self.problem = job, job.problem
-        self.static = all(batch.direct.static for batch in job.problem.batches)
-        self.best: Descent[Point] | None = None
-        self.agreeing = 0  # how many starts have led to the best fit
-        self.close_start = False
-        self.unsolved: Point | None = None
-        self.solved_start: Point | None = None  # the first one
-        self.valley: Valley | None = None
-
-    def attempt(self, name: str, start: Point) -> None:
-        problem = self.problem
-        point = start if start.solved else solve_all(problem, start, thorough=False, tolerance=ROUGH)
-        if not point.solved:
-            self.unsolved = self.unsolved or point
-            self.job.note(name, "some trial has no minimum there")
-            return
-        self.solved_start, before = self.solved_start or point, problem.loss_at(point)
-        self.job.note(name, "solved", before)
-        result = self._reseated(self._descend(point))
-        self.job.note_descent("Gauss-Newton", result)
-        best = self.best
-        if best is None or result.loss < best.loss * (1 - _SAME):
-            self.best, self.agreeing, self.close_start = result, 1, name == "closed form" and before < 2 * result.loss
-        elif result.loss <= best.loss * (1 + _SAME):
-            self.agreeing += 1
-            self.best = min(best, result, key=lambda r: (not r.converged, r.loss))
-
-    def _descend(self, point: Point) -> Descent[Point]:
-        """Once within the noise, it looks whether it is in a valley, where plain steps would wander."""
-        problem, known = self.problem, self.best
-        if not may_have_valleys(problem, point):
-            return refine(problem, point, known=known)
-        rough = refine(problem, point, precision=2.0, known=known)
-        if known and rough.here is known.here:
-            return rough
-        if self.valley is None and (known is None or rough.loss < known.loss):
-            self.valley = find_valley(problem, lambda: self.solved_start or point, rough.here)
-        if self.valley:
-            rest = self.valley.descend(rough.here, rough.loss / problem.degrees_of_freedom)
-        else:
-            rest = refine(problem, rough.here, known=known) if rough.converged else replace(rough, iterations=0)
-        return replace(rest, iterations=rough.iterations + rest.iterations)
-
-    def _reseated(self, result: Descent[Point]) -> Descent[Point]:
-        """A trial that left its recording's minimum on the way gets another chance at the final values."""
-        for _ in range(0 if self.static else 3):
-            if self._explains(result) or (self.best and result.here is self.best.here):
-                break
-            fresh = self.job.at_recordings(result.values).states
-            states = [_nearer(*each) for each in zip(self.problem.batches, result.here.states, fresh)]
-            if all(new is old for new, old in zip(states, result.here.states)):
-                break
-            again = self._descend(Point(result.values, states))
-            result = replace(again, iterations=result.iterations + again.iterations)
-        return result
-
-    def _explains(self, result: Descent[Point]) -> bool:
-        problem = self.problem
-        if is_exact(problem, result.loss):
-            return True
-        # Sparse samples are uncorrelated whatever the fit, and so is a miss that is larger than any likely noise.
-        dense = all(len(batch.recording.phase) >= 8 * len(batch) for batch in problem.batches)
-        plausible = result.converged and dense and result.loss < 0.1 * problem.signal
-        return plausible and serial_correlation(problem, result.here) < _WHITE
-
-    def convincing(self, tried: int) -> bool:
-        problem, best = self.problem, self.best
-        if best is None:
-            return False
-        if is_exact(problem, best.loss):
-            return True
-        if tried == 1 and self.job.start is not None:
-            return False
-        if self._explains(best):
-            return True
-        # The closed form is another estimator. If it was already close, the two confirm each other.
-        simple = self.static and problem.unknowns.linear.all() and not problem.has_inequalities
-        small = best.loss < 0.01 * problem.signal and not problem.unknowns.limits.any()
-        if (simple or small) and self.close_start and best.converged:
-            return best.iterations > 0 or tried > 1
-        # The worse the fit, the more starts have to agree that it is the best.
-        poor = best.loss > 0.02 * problem.signal
-        return best.converged and self.agreeing >= 2 + poor and tried >= 2 + 3 * poor
-
-    def starts(self) -> Iterator[tuple[str, Point]]:
-        job = self.job
-        yield "closed form", job.closed_form
-        if job.start is not None:
-            yield "your start", job.start
-        yield "equal shares", job.neutral
-        # Two descents that meet have met no plateau, and on a table one NLP costs as much as dozens of them.
-        if not (self.static and self.agreeing >= 2 and self.best and self.best.iterations):
-            yield "one-level", self._one_level(job.neutral)
-        for values in itertools.islice(scattered(self.problem, job.neutral.values), _RANDOM_STARTS):
-            yield "random start", job.at_recordings(values)
-
-    def _one_level(self, start: Point) -> Point:
-        # Trajectories that need not be optimal on the way can pass where the nested loss has a ridge or a plateau.
-        limited = replace(self.job, chosen_solver=self.job.chosen_solver or Ipopt(max_iter=80, tol=1e-6))
-        point = _by_one_level(limited, start).point
-        self.job.clock = limited.clock
-        return point
-
-    def explore_valley(self) -> None:
-        """Where the data hardly hold an unknown, noise makes basins that lie orders of magnitude apart."""
-        valley, lowest = self.valley, self.best
-        if not (valley and lowest):
-            return
-        variance = lowest.loss / self.problem.degrees_of_freedom
-        for start in valley.starts():
-            end = valley.descend(start, variance)
-            self.job.note("start along a valley", "solved", end.loss, end.iterations)
-            lowest = end if end.loss < lowest.loss - 0.1 * variance else lowest
-        self.best = valley.settle(lowest.here, variance)
-        self.job.note_descent("Gauss-Newton", self.best)
-
-    def hop(self) -> None:
-        """Active inequalities cut a trajectory's loss into neighbouring basins, whose residuals all look like noise."""
-        problem, idle = self.problem, 0
-        for seed in range(0 if self.static else 3 * _HOPS):
-            best = self.best
-            if best is None or idle == _HOPS or is_exact(problem, best.loss):
-                return
-            if not any(
-                (s.iterates.active & b.family.inequality).any() for b, s in zip(problem.batches, best.here.states)
-            ):
-                return
-            values = next(scattered(problem, best.values, seed, spreads=(0.8, 0.02)))
-            self.attempt("start nearby", problem.moved(best.here, values))
-            idle = 0 if self.best and self.best.loss < best.loss * (1 - _SAME) else idle + 1
-
-    def tighten_limits(self) -> None:
-        """A limit that the fit has let go of exerts no pull, so it is put back on the trajectories once."""
-        if self.best and self.problem.unknowns.limits.any() and not is_exact(self.problem, self.best.loss):
-            point = self.best.here
-            for position in np.flatnonzero(self.problem.unknowns.limits):
-                edge = tightest_limits(self.problem, point, 0.0, np.array([position]))
-                if not np.isclose(edge[position], point.values[position], rtol=1e-6, atol=0):
-                    values = tightest_limits(self.problem, point, -0.05, np.array([position]))
-                    self.attempt(f"tighter {self.problem.unknowns.names[position]}", self.problem.moved(point, values))
-                    point = self.best.here
 
 
 @dataclass(frozen=True)
@@ -194,7 +27,7 @@ class Default:
         if job.problem.geometry and not check_theorem(job.problem.geometry, noise=0.0).ok:
             # No effort can make this cost unique. The closed form serves as the evidence.
             return Estimate(job.problem, job.closed_form, stationary=False, nearest=False)
-        search = _Search(job)
+        search = Search(job)
         for tried, (name, start) in enumerate(search.starts(), 1):
             search.attempt(name, start)
             if search.convincing(tried):
@@ -202,12 +35,9 @@ class Default:
         search.tighten_limits()
         search.hop()
         search.explore_valley()
+        search.finish_by_bilevel()
         if search.best is None:
             return Estimate(job.problem, search.unsolved or job.closed_form, stationary=False, nearest=True)
-        if not search.best.converged:
-            from ioc_models.methods.bilevel import solve_nested
-
-            search.attempt("after bilevel", solve_nested(job, search.best.here).point)
         problem, best = _with_sides(job, search.best)
         failure = None
         if not best.converged:
@@ -220,7 +50,7 @@ class Default:
             problem, release_unreached(problem, best.here, refit=True), stationary=False, nearest=True, failure=failure
         )
         if job.chosen_solver is not None and failure is None:
-            estimate = _by_one_level(job, solve_all(problem, estimate.point), problem)
+            estimate = by_one_level(job, solve_all(problem, estimate.point), problem)
         return replace(estimate, unlimited=search.valley.unlimited(best.here) if search.valley else ())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ioc_models.inverse.problem import InverseProblem, Point
 from ioc_models.numerics.closed_form import closed_form
 from ioc_models.numerics.descent import Descent
-from ioc_models.numerics.forward import solve_all
+from ioc_models.numerics.forward import solve_start
 from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.numerics.starts import equal_shares
@@ -91,10 +91,12 @@ class Job:
 
     def best_solved_start(self, tolerance: float = TOLERANCE) -> Point:
         """The user's start if it can be solved, or else the better of the closed form and equal shares."""
-        if self.start is not None and (point := solve_all(self.problem, self.start, tolerance=tolerance)).solved:
-            return point
+        if self.start is not None:
+            if (point := solve_start(self.problem, self.start, tolerance=tolerance)).solved:
+                return point
+            self.note("your start", "some trial has no minimum there")
         starts = (self.closed_form, self.neutral)
-        points = [solve_all(self.problem, start, thorough=False, tolerance=tolerance) for start in starts]
+        points = [solve_start(self.problem, start, thorough=False, tolerance=tolerance) for start in starts]
         return min(points, key=lambda point: self.problem.loss_at(point) if point.solved else np.inf)
 
     def rough_loss(self) -> float:

@@ -196,7 +196,11 @@ def closed_form(
     penalised = penalised and problem.restrictions.penalty(values + 0.1) != 0
     nonlinear = (free & ~unknowns.linear).any()
     # Without multipliers the residual is the whole gradient, and their ratio says nothing.
-    can_vanish = nonlinear and unknowns.scale_groups and all(batch.family.row_count for batch in problem.batches)
+    can_vanish = (
+        nonlinear
+        and (unknowns.scale_groups or how == "balanced")
+        and all(batch.family.row_count for batch in problem.batches)
+    )
     residual = StationarityResidual(problem, problem.at_recordings(values), relative=bool(can_vanish and not penalised))
     first, linear = values, free & unknowns.linear
     if linear.any():

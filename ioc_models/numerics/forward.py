@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ioc_models.data.matching import matched_values
 from ioc_models.declaration.record import stack
 from ioc_models.errors import DataError, listed
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
@@ -122,6 +123,22 @@ def solve_all(problem: InverseProblem, point: Point, *, thorough: bool = True, t
         states[k] = solve_batch(batch, states[k], thorough=thorough, tolerance=tolerance)
         if not (thorough or states[k].solved.all()):
             break
+    return Point(point.values, states)
+
+
+def solve_start(problem: InverseProblem, point: Point, *, thorough: bool = True, tolerance: float = TOLERANCE) -> Point:
+    """A trial's reconstructed estimates may break a limit, as a noisy start speed does. Its first guesses follow."""
+    found = solve_all(problem, point, thorough=thorough, tolerance=tolerance)
+    states = list(found.states)
+    for k, (batch, state) in enumerate(zip(problem.batches, found.states)):
+        if batch.estimated and batch.family.has_inequalities and not state.solved.all():
+            lost, parameters = np.flatnonzero(~state.solved), state.parameters.copy()
+            guesses = matched_values(batch.direct, batch.recording)[lost, : batch.estimated]
+            parameters[lost, batch.index.shape[1] : batch.moving] = guesses
+            again = state.with_trials(lost, replace(point.states[k], parameters=parameters).take(lost))
+            states[k] = solve_batch(batch, again, thorough=False, tolerance=tolerance)
+            if not states[k].solved.all():
+                return found
     return Point(point.values, states)
 
 

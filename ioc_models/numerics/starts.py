@@ -47,10 +47,8 @@ def equal_shares(problem: InverseProblem, values: Array) -> Array:
     """Weights under which every term costs the same on the recordings, so that units do not matter."""
     unknowns = problem.unknowns
     weights = unknowns.linear & (problem.restrictions.lower >= 0) & ~unknowns.guessed
-    base, shares = (
-        np.where(weights, 0.0, values),
-        np.where(unknowns.in_cost & ~unknowns.in_equalities, problem.guess, values),
-    )
+    shares = np.where(unknowns.in_cost & ~unknowns.in_equalities, problem.guess, values)
+    base = np.where(weights, 0.0, shares)
     rest = _total_cost(problem, base)
     level = float(positive_or(np.abs(rest).mean()))
     for position in np.flatnonzero(weights):

@@ -13,8 +13,8 @@ from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
 
-def _moved_limit(problem: InverseProblem, point: Point, position: int, margin: float) -> float:
-    """The value at which the closest row has `margin` spreads of slack."""
+def changes_to_touch(problem: InverseProblem, point: Point, position: int, margin: float) -> tuple[Array, Array]:
+    """For each row that an unknown stands in: the change that leaves `margin` spreads of slack, and the row's slope."""
     changes, slopes = [], []
     for batch, state in zip(problem.batches, point.states):
         assembly, x, shared = batch.family.assembly, state.iterates.x, batch.index.shape[1]
@@ -26,7 +26,12 @@ def _moved_limit(problem: InverseProblem, point: Point, position: int, margin: f
         rows = at.rows + margin * positive_or(assembly.row_norms(at.jacobian, batch.scale))
         changes.append(-rows[slope != 0] / slope[slope != 0])
         slopes.append(slope[slope != 0])
-    change, slope = np.concatenate(changes), np.concatenate(slopes)
+    return np.concatenate(changes), np.concatenate(slopes)
+
+
+def _moved_limit(problem: InverseProblem, point: Point, position: int, margin: float) -> float:
+    """The value at which the closest row has `margin` spreads of slack."""
+    change, slope = changes_to_touch(problem, point, position, margin)
     one_sided = slope.size and ((slope < 0).all() or (slope > 0).all())
     value = point.values[position] + ((change.max() if slope[0] < 0 else change.min()) if one_sided else 0.0)
     return float(np.clip(value, problem.restrictions.lower[position], problem.restrictions.upper[position]))

@@ -44,7 +44,8 @@ _NOT_A_MINIMUM = {
     0: "The cost is flat along some direction in {}, so its minimum is not unique. "
     "Add a cost or a constraint on what is left free, or bound its weight above zero.",
     UNSOLVED: "The direct problem has no minimum that could be found in {}. The cost may be unbounded below, or the "
-    "constraints infeasible, at these values. Bound the unknowns, give them a guess, or use the default method.",
+    "constraints infeasible, at these values. Bound the unknowns, or give them a guess. A named method "
+    "tries fewer starts than the default.",
 }
 
 
