@@ -2,6 +2,7 @@
 
 Each run has its own noise, and a start with every unknown log-uniform on 0.1 to 10. The best fit is the lowest loss
 that the default, or a local method started at the truth, finds for those data, and a run reaches it within 0.1%.
+With --wide, the local method also starts from that many inertias of the quadrotor, from 1e-6 to 100.
 """
 
 import numpy as np
@@ -21,11 +22,20 @@ def cases():
     yield "reaching", model, ioc.solve(model, arms.REACHING_WEIGHTS), arms.JOINTS, arms.REACHING_WEIGHTS
 
 
-def run(model, clean, columns, truth, seed, exact_start):
+def far_inertias(truth, count, seed):
+    random = np.random.default_rng([2, seed])
+    for _ in range(count if "Jz" in truth else 0):
+        size = 10 ** random.uniform(-6, 2)
+        yield truth | {"Jx": size, "Jy": size, "arm": truth["arm"] * size, "Jz": size * 10 ** random.normal(0, 0.5)}
+
+
+def run(model, clean, columns, truth, seed, exact_start, wide):
     data = noisy(clean, columns, 0.02, seed, exact_start)
     start = dict(zip(truth, 10 ** np.random.default_rng([1, seed]).uniform(-1, 1, len(truth))))
     fit = ioc.fit(model, data, start=start, check=False)
-    rivals = [ioc.fit(model, data, method, start=truth, check=False) for method in (ioc.Bilevel(cheapest=False), None)]
+    local = ioc.Bilevel(cheapest=False)
+    others = [(None, truth), (local, truth), *((local, far) for far in far_inertias(truth, wide, seed))]
+    rivals = [ioc.fit(model, data, method, start=values, check=False) for method, values in others]
     best = min(each.diagnostics.loss for each in [fit, *rivals] if each is fit or each.ok)
     reached = fit.diagnostics.loss <= best * (1 + 1e-3)
     seconds = sum(step.seconds for step in fit.diagnostics.steps)
@@ -41,7 +51,12 @@ def run(model, clean, columns, truth, seed, exact_start):
 
 def main():
     options = output.arguments(
-        __doc__, "blind_starts", runs=(100, "per problem"), jobs=(2, "workers"), only=("", "one problem")
+        __doc__,
+        "blind_starts",
+        runs=(100, "per problem"),
+        jobs=(2, "workers"),
+        only=("", "one problem"),
+        wide=(0, "further starts"),
     )
     tables = {}
     for name, *case in cases():
@@ -49,7 +64,7 @@ def main():
         for exact_start in (False,) if name == "reaching" else (True, False):
             if options.only in ("", name):
                 tasks = (
-                    delayed(run)(*case, seed, exact_start)
+                    delayed(run)(*case, seed, exact_start, options.wide)
                     for seed in tqdm(range(options.runs), name, leave=False, disable=None)
                 )
                 tables[name, "exact" if exact_start else "noisy"] = pd.DataFrame(Parallel(options.jobs)(tasks))
