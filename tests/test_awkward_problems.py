@@ -58,6 +58,36 @@ def detour():
     return m, {"radius": 1, "haste": 5, "cx": 3, "cy": 0.3}, ends.merge(times, how="cross")
 
 
+def balancing():
+    m = ioc.Trajectory(ioc.Shooting(20), duration=2.0)
+    x, u = m.state(["q", "v"]), m.control("u")
+    spring, drag, gain = (m.unknown(name) for name in ("spring", "drag", "gain"))
+    m.dynamics(x, ca.vertcat(x[1], gain * u - spring * x[0] - drag * x[1]))
+    m.match(m.at_start(x), estimate=True)
+    m.minimize(m.integral(m.unknown("w", lower=0) * x[0] ** 2 + u**2))
+    return m, {"spring": -9, "drag": 0.5, "gain": -0.014, "w": 1e6}, {"q": [0.03, -0.05, 0.09], "v": [0.1, 0.2, -0.1]}
+
+
+def motor():
+    m = ioc.Trajectory(ioc.Shooting(25), duration=0.1)
+    x, volts = m.state(["amps", "spin"]), m.control("volts")
+    ohms, henries, flux, inertia, price = positive(m, "ohms", "henries", "flux", "inertia", "price")
+    m.dynamics(x, ca.vertcat((volts - ohms * x[0] - flux * x[1]) / henries, flux * x[0] / inertia))
+    m.match(m.at_start(x), estimate=True)
+    m.minimize(m.integral((x[1] - 300) ** 2 + price * volts**2))
+    truth = {"ohms": 1.2, "henries": 8e-3, "flux": 0.05, "inertia": 5e-5, "price": 60}
+    return m, truth, {"amps": [-1.6, -1.0, 1.2, 0.3], "spin": [20.0, 90, 100, 30]}
+
+
+def prudence():
+    m = ioc.Static()
+    x, (aversion, discount) = m.variable(["now", "later"]), positive(m, "aversion", "discount")
+    m.subject_to(x[0] + x[1] / m.given("growth") == m.given("income"))
+    m.minimize(ca.exp(-aversion * x[0]) + discount * ca.exp(-aversion * x[1]))
+    rows = np.random.default_rng(0).uniform([0.8, 1e4], [2, 3e4], (40, 2))
+    return m, {"aversion": 2e-4, "discount": 0.85}, pd.DataFrame(rows, columns=["growth", "income"])
+
+
 def limited_slide():
     m = ioc.Trajectory(ioc.Shooting(25), duration=5.0)
     x, u = m.state(["q", "v"]), m.control("u")
@@ -85,6 +115,9 @@ def recorded(problem, columns, seed=0):
         (tank, ["heat"], []),
         (cruise, ["speed", "force"], ["mass", "wanted", "most"]),
         (saving, ["wealth", "spent"], ["credit"]),
+        (balancing, ["q", "v", "u"], ["spring", "gain"]),
+        (motor, ["amps", "spin", "volts"], ["ohms", "henries", "inertia"]),
+        (prudence, ["now", "later"], ["aversion", "discount"]),
         (detour, ["x", "y"], ["radius", "cx"]),
     ],
 )
@@ -99,3 +132,11 @@ def test_the_fit_is_as_good_as_the_truth(problem, columns, close):
 def test_a_start_is_used_though_the_reconstructed_first_speed_breaks_its_limit(seed):
     model, truth, data, true_loss = recorded(limited_slide, ["q"], seed)
     assert ioc.fit(model, data, ioc.Bilevel(), start=truth).diagnostics.loss < true_loss
+
+
+def test_fitted_columns_are_predicted_though_a_hidden_state_has_no_scale():
+    model, _, data, true_loss = recorded(motor, ["spin", "volts"])
+    fit, columns = ioc.fit(model, data), ["spin", "volts"]
+    assert np.isnan(fit.estimates["ohms"])
+    assert (((fit.predict(data)[columns] - data[columns]) / data[columns].std()) ** 2).to_numpy().sum() < true_loss
+    assert fit.predict(data, unobserved=True)["amps"].isna().all()

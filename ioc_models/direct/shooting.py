@@ -1,5 +1,7 @@
 """Multiple shooting. The coefficients are (state, control) for each step, the last state, then the constants."""
 
+from functools import cached_property
+
 import casadi as ca
 import numpy as np
 
@@ -25,7 +27,7 @@ class ShootingLayout:
     def __init__(self, lowered: Lowered, shooting: Shooting) -> None:
         self._lowered = lowered
         self._steps = steps = shooting.steps
-        self._euler = shooting.integrator == "euler"
+        self.euler = shooting.integrator == "euler"
         states, controls, rates = _states_and_controls(lowered.signals)
         self._state, self._control, self._constants = vector(states), vector(controls), vector(lowered.constants)
         self._sizes = len(states), len(controls), len(lowered.constants)
@@ -74,7 +76,7 @@ class ShootingLayout:
         lowered, states = self._lowered, self._sizes[0]
         length = lowered.duration * fraction
         slopes = total = ca.vertcat(self._rates, integrands)
-        if not self._euler:
+        if not self.euler:
             slope = slopes
             for part, weight in ((0.5, 2.0), (0.5, 2.0), (1.0, 1.0)):
                 moved = [self._state + (part * length) * slope[:states, 0], lowered.phase + part * fraction]
@@ -83,6 +85,17 @@ class ShootingLayout:
             length = length / 6
         change = length * total
         return self._state + change[:states, 0], change[states:, 0]
+
+    @cached_property
+    def midpoint_rule(self) -> tuple[Kernel, Array, Array]:
+        """A kernel for what the rates halfway leave of a step's change, with each step's variables and phase."""
+        lowered, following = self._lowered, ca.SX.sym("next", self._sizes[0])
+        rates = ca.substitute(self._rates, self._state, (self._state + following) / 2)
+        rows = following - self._state - lowered.duration / self._steps * rates
+        kernel = Kernel(
+            stack([self._local(), following]), ca.vertcat(lowered.parameters, lowered.phase), ca.SX(0), rows
+        )
+        return kernel, self.finite.patterns[0].variables, self.nodes[:-1] + 0.5 / self._steps
 
     def _split(self, phases: Array, early: float = _ON_GRID) -> tuple[Array, Array]:
         nodes = np.floor(phases * self._steps + early).astype(int)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ioc_models.data.matching import matched_values
 from ioc_models.declaration.record import stack, vector
-from ioc_models.inverse.magnitudes import with_plausible_magnitudes
+from ioc_models.inverse.magnitudes import with_plausible_dynamics
 from ioc_models.inverse.problem import Batch, InverseProblem
 from ioc_models.inverse.sampling import Sampler
 from ioc_models.inverse.tracking import invert_outputs, track
@@ -109,7 +109,7 @@ def reconstruct(batch: Batch, values: Array, free: Array, unknowns: Unknowns, si
         batch = replace(batch, parameters=parameters)
     parameters, (at_nodes, exact) = batch.with_values(values), _interpolated(batch, neutral)
     x = direct.variables_from(at_nodes, parameters, positive_or(batch.owner_scale))
-    values = with_plausible_magnitudes(batch, x, values, free & ~unknowns.guessed, unknowns.restrictions)
+    values = with_plausible_dynamics(batch, x, values, free & ~unknowns.guessed, unknowns.restrictions)
     parameters = batch.with_values(values)
     if exact:
         return replace(batch, observed=x), values

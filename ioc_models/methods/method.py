@@ -87,7 +87,7 @@ class Job:
     @cached_property
     def neutral(self) -> Point:
         """The closed form for the dynamics, and equal shares for the cost."""
-        return self.at_recordings(equal_shares(self.problem, self.closed_form.values))
+        return self.at_recordings(equal_shares(self.problem, self.closed_form.values, self.problem.guess))
 
     def best_solved_start(self, tolerance: float = TOLERANCE) -> Point:
         """The user's start if it can be solved, or else the better of the closed form and equal shares."""

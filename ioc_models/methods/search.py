@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ioc_models.inverse.magnitudes import by_magnitudes
 from ioc_models.inverse.problem import Batch, InverseProblem, Point, State
 from ioc_models.methods.method import Estimate, Job
+from ioc_models.numerics.closed_form import closed_form
 from ioc_models.numerics.descent import Descent
 from ioc_models.numerics.forward import follow, solve_start
 from ioc_models.numerics.refinement import ROUGH, refine
 from ioc_models.numerics.residuals import is_exact, serial_correlation
-from ioc_models.numerics.starts import scattered
+from ioc_models.numerics.starts import equal_shares, scattered
 from ioc_models.numerics.unknown_limits import tightest_limits
 from ioc_models.numerics.valleys import Valley, find_valley, may_have_valleys
 from ioc_solvers import Array, Ipopt
@@ -26,6 +28,7 @@ _RANDOM_STARTS = 12
 _HOPS = 8  # starts near the best fit, in a row, that must fail to improve it
 # Residuals with less correlation from sample to sample are noise, which no other start can lower.
 _WHITE = 0.2, 0.4  # for many cells and for few
+_HOPELESS = 0.1  # a loss above this share of the signal, from both first starts, suggests a guess that is far off
 _SAME = 1e-3  # losses that differ by less than this fraction belong to the same fit
 
 
@@ -70,7 +73,9 @@ class Search:
             self.best, self.agreeing, self.close_start = result, 1, name == "closed form" and before < 2 * result.loss
         elif result.loss <= best.loss * (1 + _SAME):
             self.agreeing += 1
-            self.best = min(best, result, key=lambda r: (not r.converged, r.loss))
+            # On a tie the earlier start wins, since a far one may end whole turns away.
+            if (not result.converged, result.loss * (1 + 1e-5)) < (not best.converged, best.loss):
+                self.best = result
 
     def _descend(self, point: Point) -> Descent[Point]:
         """Once within the noise, it looks whether it is in a valley, where plain steps would wander."""
@@ -144,6 +149,12 @@ class Search:
             for start in obstacles.placed(job.neutral.values, job.at_recordings):
                 yield "placed obstacle", start
         yield "equal shares", job.neutral
+        unknowns = self.problem.unknowns
+        unsized = unknowns.in_cost & ~unknowns.in_equalities & ~unknowns.linear & ~unknowns.guessed
+        if unsized.any() and (self.best is None or self.best.loss > _HOPELESS * self.problem.signal):
+            values = by_magnitudes(self._loss_with_equal_shares, job.neutral.values, unsized, self.problem.restrictions)
+            yield "other magnitudes", closed_form(self.problem, values)
+            yield "other magnitudes", job.at_recordings(equal_shares(self.problem, values, values))
         # Two descents that meet have met no plateau, and one NLP can cost as much as dozens of them.
         if not (self.agreeing >= 2 and self.best and self.best.iterations and (self.static or not self.poor)):
             yield "one-level", self._one_level(job.neutral)
@@ -152,6 +163,14 @@ class Search:
             if obstacles and self.best:
                 values = np.where(self.problem.unknowns.limits, self.best.values, values)
             yield "random start", job.at_recordings(values)
+
+    def _loss_with_equal_shares(self, values: Array) -> float:
+        problem = self.problem
+        start = self.job.at_recordings(equal_shares(problem, values, values))
+        point = Point(
+            start.values, [follow(b, s, ROUGH, 20, patience=5) for b, s in zip(problem.batches, start.states)]
+        )
+        return problem.loss_at(point) if point.solved else np.inf
 
     def _obstacles(self, values: Array) -> "Obstacles | None":
         if not self.problem.unknowns.limits.any():

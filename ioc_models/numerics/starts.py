@@ -43,11 +43,14 @@ def allowed(problem: InverseProblem, values: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def equal_shares(problem: InverseProblem, values: Array) -> Array:
-    """Weights under which every term costs the same on the recordings, so that units do not matter."""
+def equal_shares(problem: InverseProblem, values: Array, guess: Array) -> Array:
+    """Weights under which every term costs the same on the recordings, so that units do not matter.
+
+    The cost's other unknowns are taken from `guess`.
+    """
     unknowns = problem.unknowns
     weights = unknowns.linear & (problem.restrictions.lower >= 0) & ~unknowns.guessed
-    shares = np.where(unknowns.in_cost & ~unknowns.in_equalities, problem.guess, values)
+    shares = np.where(unknowns.in_cost & ~unknowns.in_equalities, guess, values)
     base = np.where(weights, 0.0, shares)
     rest = _total_cost(problem, base)
     level = float(positive_or(np.abs(rest).mean()))

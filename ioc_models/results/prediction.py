@@ -21,7 +21,7 @@ from ioc_models.inverse.sampling import Sampler
 from ioc_models.numerics.forward import follow, solve_batch, strictly
 from ioc_models.numerics.minima import solve_cold
 from ioc_models.numerics.refinement import estimate_own_values
-from ioc_models.numerics.sensitivity import response, tangent_at
+from ioc_models.numerics.sensitivity import response, sensitivity, tangent_at
 from ioc_models.numerics.transfer import joined
 from ioc_models.results.neighbours import Neighbours
 from ioc_models.results.solved import Solved, visible_columns
@@ -99,7 +99,11 @@ class Predictor:
             values = sampler.values(state.iterates.x, state.parameters)
             jacobian = response(batch, state, sampler, tangent_at(batch, state)[0])
             trial = np.repeat(sampler.trial, len(names))
-            effects = batch.spread_out(jacobian[:, : batch.index.shape[1]], trial, len(directions)) @ directions
+            direct, through_own = np.split(jacobian, [batch.index.shape[1]], axis=1)
+            if batch.estimated and (own := sensitivity(problem, batch, state).tangent.own) is not None:
+                # A trial's estimates follow, as an unrecorded current does when its unit is left open.
+                direct = direct - np.einsum("ri,rij->rj", through_own, own[trial, :, :-1])
+            effects = batch.spread_out(direct, trial, len(directions)) @ directions
             spreads = np.array([self._spreads.get(name, np.abs(v).max() or 1.0) for name, v in zip(names, values.T)])
             # A step of this length along a determined direction would move the fitted trials by their whole spread.
             moved = np.abs(effects).max(axis=1).reshape(values.shape) * np.sqrt(problem.signal) / spreads > 1e-4
