@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -85,6 +86,8 @@ class Search:
         rough = refine(problem, point, precision=2.0, known=known)
         if known and rough.here is known.here:
             return rough
+        if known and rough.loss < 0.5 * known.loss:
+            self.valley = None  # beside a poor fit, every unknown looks loose
         if self.valley is None and (known is None or rough.loss < known.loss):
             self.valley = find_valley(problem, lambda: self.solved_start or point, rough.here)
         if self.valley:
@@ -146,8 +149,8 @@ class Search:
         if job.start is not None:
             yield "your start", job.start
         if obstacles := self._obstacles(job.neutral.values):
-            for start in obstacles.placed(job.neutral.values, job.at_recordings):
-                yield "placed obstacle", start
+            for values in obstacles.placed(job.neutral.values, self._loss_of_place):
+                yield "placed obstacle", job.at_recordings(values)
         yield "equal shares", job.neutral
         unknowns = self.problem.unknowns
         unsized = unknowns.in_cost & ~unknowns.in_equalities & ~unknowns.linear & ~unknowns.guessed
@@ -164,13 +167,27 @@ class Search:
                 values = np.where(self.problem.unknowns.limits, self.best.values, values)
             yield "random start", job.at_recordings(values)
 
+    @cached_property
+    def _sample(self) -> Job:
+        """The job on a few trials, which is enough to rank dozens of starts."""
+        batches = self.problem.batches
+        count = max((200 if self.static else 16) // len(batches), 1)
+        return Job(replace(self.problem, batches=[b.take(b.evenly(count)) if len(b) > count else b for b in batches]))
+
+    def _screen(self, values: Array, iterations: int) -> tuple[float, bool]:
+        """The sample's loss after a few steps from its recordings, and whether those ended at minima."""
+        problem, start = self._sample.problem, self._sample.at_recordings(values)
+        point = Point(values, [follow(b, s, 2e-2, iterations) for b, s in zip(problem.batches, start.states)])
+        return float(np.nan_to_num(problem.loss_at(point), nan=np.inf)), point.solved
+
     def _loss_with_equal_shares(self, values: Array) -> float:
-        problem = self.problem
-        start = self.job.at_recordings(equal_shares(problem, values, values))
-        point = Point(
-            start.values, [follow(b, s, ROUGH, 20, patience=5) for b, s in zip(problem.batches, start.states)]
-        )
-        return problem.loss_at(point) if point.solved else np.inf
+        loss, solved = self._screen(equal_shares(self._sample.problem, values, values), 20)
+        return loss if solved else np.inf
+
+    def _loss_of_place(self, values: Array) -> float:
+        """The KKT residual would be cheaper, but noise in the recordings drowns an obstacle's part in it."""
+        loss, solved = self._screen(values, 10)
+        return loss if solved else 3 * loss  # it may only be slow to leave the recording
 
     def _obstacles(self, values: Array) -> "Obstacles | None":
         if not self.problem.unknowns.limits.any():

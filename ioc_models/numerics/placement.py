@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.numerics.forward import follow
 from ioc_models.numerics.unknown_limits import changes_to_touch, tightest_limits
 from ioc_solvers import Array
 
@@ -29,13 +28,6 @@ def _reach(problem: InverseProblem, values: Array, position: int) -> float:
     return reach if curved and problem.restrictions.lower[position] < 0 else 0.0
 
 
-def _rough_loss(problem: InverseProblem, start: Point) -> float:
-    """The KKT residual would be cheaper, but noise in the recordings drowns an obstacle's part in it."""
-    point = Point(start.values, [follow(b, s, 2e-2, iterations=10) for b, s in zip(problem.batches, start.states)])
-    # A solve that has not ended may only be slow to leave the recording.
-    return float(np.nan_to_num(problem.loss_at(point), nan=np.inf)) * (1 if point.solved else 3)
-
-
 class Obstacles:
     """The unknowns in inequalities alone: positions, which have a `reach`, and sizes."""
 
@@ -52,12 +44,12 @@ class Obstacles:
         moved = self._problem.moved(point, place.clip(restrictions.lower, restrictions.upper))
         return tightest_limits(self._problem, moved, 0.0, self._sizes)
 
-    def placed(self, values: Array, start_at: Callable[[Array], Point]) -> list[Point]:
+    def placed(self, values: Array, loss_at: Callable[[Array], float]) -> list[Array]:
         """The few places that predict best."""
         best = [(np.inf, values)]
         for count, spread in _ROUNDS:
             for _, centre in itertools.islice(itertools.cycle(best.copy()), count):
                 place = self.shaken(self._problem.at_recordings(centre), spread)
-                best.append((_rough_loss(self._problem, start_at(place)), place))
+                best.append((loss_at(place), place))
             best = sorted(best, key=lambda pair: pair[0])[:_KEPT]
-        return [start_at(place) for _, place in best]
+        return [place for _, place in best]
