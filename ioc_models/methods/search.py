@@ -237,7 +237,7 @@ class Search:
 
     def hop(self) -> None:
         """Active inequalities cut a trajectory's loss into neighbouring basins, whose residuals all look like noise."""
-        if self.static or self.best is None:
+        if self.static or self.best is None or is_exact(self.problem, self.best.loss):
             return
         problem, idle, obstacles = self.problem, 0, self._obstacles(self.best.values)
         for seed in range(3 * _HOPS):
