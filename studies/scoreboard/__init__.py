@@ -1,0 +1,1 @@
+"""Problems from many fields, on which the default fit is scored."""

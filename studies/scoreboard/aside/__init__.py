@@ -1,0 +1,1 @@
+"""The problems that were set aside until the search was designed."""

@@ -1,0 +1,1 @@
+"""The problems that the search was designed on."""
