@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from ioc_models.methods.projection import Projection
     from ioc_models.pyomo_bridge import from_pyomo, to_pyomo
     from ioc_models.results import plots
+    from ioc_models.results.fit import load
     from ioc_models.results.singularity import singularity_map
-    from ioc_models.results.storage import load
 
 __all__ = [
     "ANIO",
@@ -117,7 +117,7 @@ _MODULES = {
     "Projection": "methods.projection",
     "from_pyomo": "pyomo_bridge",
     "to_pyomo": "pyomo_bridge",
-    "load": "results.storage",
+    "load": "results.fit",
 }
 
 

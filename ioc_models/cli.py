@@ -14,7 +14,7 @@ import pandas as pd
 
 import ioc_models as ioc
 from ioc_models.fitting import LAST_ITERATE
-from ioc_models.results.writing import write_atomically
+from ioc_models.storage.writing import write_atomically
 
 _METHODS = {
     "default": None,

@@ -15,7 +15,7 @@ from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.inverse.binding import Noise, bind
 from ioc_models.inverse.losses import Loss
-from ioc_models.inverse.reconstruction import USUAL_SIDE, Side, other_sides
+from ioc_models.inverse.reconstruction import USUAL_SIDE, Side, other_sides, reconstructed
 from ioc_models.methods.default import Default
 from ioc_models.methods.method import Estimate, Job, Method
 from ioc_models.numerics.shape_rules import ShapeRules
@@ -99,8 +99,10 @@ def prepare(
     pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
     rules, own_loss = getattr(method, "rules", ShapeRules()), None if loss is None else Loss(loss)
 
+    bound = bind(pairs, noise, own_loss)
+
     def job_on(side: Side) -> Job:
-        job = Job(bind(pairs, noise, own_loss, side), solver, clock=began)
+        job = Job(reconstructed(bound, side), solver, clock=began)
         job.apply(rules)
         return job
 
@@ -118,7 +120,6 @@ def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
         replace(verified, diagnostics=replace(verified.diagnostics, steps=tuple(job.steps))),
         method,
         type(method).__name__,
-        job.rules,
     )
     if check and not result.ok:
         raise FitError(" ".join(result.diagnostics.problems) + LAST_ITERATE, result)

@@ -17,7 +17,7 @@ from tests.models import assert_recovers
 ROOT = Path(__file__).parents[1]
 STEPS = [
     *("errors", "limits", "declaration", "direct", "data", "inverse", "numerics", "formulation", "methods"),
-    *("verification", "results", "fitting", "solving", "pyomo_bridge", "analysis"),
+    *("verification", "storage", "results", "fitting", "solving", "pyomo_bridge", "analysis"),
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -3,10 +3,12 @@
 import io
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 import zipfile
+from decimal import Decimal
 from pathlib import Path
 
 import casadi as ca
@@ -16,6 +18,8 @@ import pandas as pd
 import pytest
 
 import ioc_models as ioc
+from ioc_solvers import Kernel
+from ioc_solvers.factor import SymmetricStructure
 from studies import force_sharing, muscles
 from studies.arms import two_bar, two_bar_recording, with_noise
 from studies.problems import noisy
@@ -79,8 +83,9 @@ def test_a_loaded_fit_is_the_same_fit(name, tmp_path):
     assert ioc.fit(loaded.model, loaded.data, ioc.OneLevel(), start=loaded).ok
 
 
-@pytest.mark.parametrize("name", FITS)
-def test_format_version_1_still_opens(name):
+@pytest.mark.filterwarnings("ignore::ioc_models.TrustWarning")
+@pytest.mark.parametrize("name", [*FITS, "binned", "spline"])
+def test_format_version_1_still_opens(name, tmp_path):
     expected = json.loads((SAVED / "version-1.json").read_text())[name]
     loaded = ioc.load(SAVED / f"version-1-{name}.ioc")
     assert loaded.ok
@@ -88,6 +93,57 @@ def test_format_version_1_still_opens(name):
     np.testing.assert_allclose(
         loaded.predict(loaded.data)[expected["column"]], expected["predicted"], rtol=1e-7, atol=1e-9
     )
+    loaded.save(tmp_path / "again.ioc")
+    again = ioc.load(tmp_path / "again.ioc")
+    pd.testing.assert_frame_equal(again.data, loaded.data)
+    pd.testing.assert_frame_equal(again.intervals(), loaded.intervals())
+
+
+def test_version_1_keeps_binned_labels():
+    data = ioc.load(SAVED / "version-1-binned.ioc").data
+    pd.testing.assert_series_equal(data["size"], pd.cut(data["a"], 3), check_names=False)
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_loading_solves_nothing(name, tmp_path, monkeypatch):
+    FITS[name]().save(tmp_path / "fit.ioc")
+    for owner, solver in ((SymmetricStructure, "factor"), (ca, "nlpsol"), (ca, "conic"), (Kernel, "by_data")):
+        monkeypatch.setattr(owner, solver, None)
+    assert ioc.load(tmp_path / "fit.ioc").ok
+
+
+def label_columns(random, count):
+    numbers = random.integers(0, 4, count)
+    stamps = pd.Timestamp("2020-03-28") + pd.to_timedelta(numbers * 17, "h")
+    columns = [
+        *(pd.Series(numbers).astype(kind) for kind in ("int8", "uint64", "float32", "complex128", "bool", "category")),
+        *(pd.Series(numbers).astype(kind) for kind in ("Int64", "Float32", "string", str, "Sparse[int]")),
+        *(pd.cut(numbers, 3), pd.qcut(random.random(count), 2), pd.cut(stamps, 2), np.asarray(pd.cut(numbers, 2))),
+        *(stamps, stamps.tz_localize("UTC").tz_convert("Europe/Paris"), stamps.tz_localize("+02:00")),
+        *(stamps.to_period("D"), stamps - stamps[0], stamps.date, stamps.time, pd.interval_range(0, count)),
+        *([kind(str(k)) for k in numbers] for kind in (Decimal, Path, str.encode, tuple)),
+        [[1, "a", None, 2.5, stamps[0], pd.NA][k] for k in random.integers(0, 6, count)],
+    ]
+    columns = [pd.Series(column) for column in columns]
+    return columns + [column.reindex(np.where(random.random(count) < 0.3, -1, range(count))) for column in columns]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_type_of_column_loads_as_it_was_saved(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    columns = [column.reset_index(drop=True) for column in label_columns(random, 12)]
+    data = pd.concat([shared_forces(12, 0.1), *(c.rename(f"label {k}") for k, c in enumerate(columns))], axis=1)
+    data = data.set_index([f"label {k}" for k in random.choice(range(11, 21), seed + 1, replace=False)])
+    ioc.fit(squares(), data).save(tmp_path / "fit.ioc")
+    pd.testing.assert_frame_equal(ioc.load(tmp_path / "fit.ioc").data, data)
+
+
+def test_a_label_that_cannot_be_stored_is_refused_when_saving(tmp_path):
+    fit = ioc.fit(squares(), shared_forces().assign(device=object()))
+    with pytest.raises(ioc.DataError, match=r"'device' cannot be saved.*astype"):
+        fit.save(tmp_path / "fit.ioc")
+    assert not list(tmp_path.iterdir())
+    assert pickle.loads(pickle.dumps(fit)).ok
 
 
 def test_another_process_predicts_identically(tmp_path):
@@ -123,7 +179,7 @@ def _pickled_array(name, content):
         (lambda path: path.write_text("a,b\n1,2\n"), "not a saved fit"),
         (lambda path: path.unlink(), "cannot be read"),
         (
-            lambda path: rewritten(path, lambda _, content: content.replace(b'"version": 1', b'"version": 99')),
+            lambda path: rewritten(path, lambda _, content: content.replace(b'"version": 2', b'"version": 99')),
             "version 99, which is newer",
         ),
         (lambda path: rewritten(path, lambda _, content: content.replace(b'\\"mul\\"', b'\\"call\\"')), "damaged"),

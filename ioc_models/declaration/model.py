@@ -197,8 +197,8 @@ class Model:
                 tuple(self._penalties),
                 tuple(self._simplexes),
                 tuple(self._additive),
+                self._leaves,
             )
-            self._declaration.cache["leaves"] = self._leaves
         return self._declaration
 
     @classmethod

@@ -1,15 +1,16 @@
 """The immutable record of a declaration."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import casadi as ca
 
 from ioc_models.declaration.transcriptions import Transcription
 
+Derived = TypeVar("Derived")
 Kind = Literal[
     "variable",
     "state",
@@ -110,7 +111,15 @@ class Declaration:
     penalties: tuple[ca.SX, ...]
     simplexes: tuple[tuple[str, ...], ...]  # weights that add up to 1
     additive: tuple[AdditiveTerm, ...]
-    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    leaves: Leaves = field(default_factory=Leaves, repr=False)
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, key: Hashable, build: Callable[[], Derived]) -> Derived:
+        """Keep something symbolic that depends on the declaration alone, so that a refit takes no derivatives."""
+        if key not in self._derived:
+            self._derived[key] = build()
+        derived: Derived = self._derived[key]
+        return derived
 
     def of_kind(self, *kinds: str) -> list[Symbol]:
         """Ordered by kind, then as declared."""
@@ -129,8 +138,7 @@ class Declaration:
 
     def symbols_in(self, expression: ca.SX) -> list[Symbol]:
         """Those of this declaration. A transcription's own helpers are left out."""
-        leaves = self.cache.setdefault("leaves", Leaves())
-        return [self._by_node[node] for node in leaves(expression) if node in self._by_node]
+        return [self._by_node[node] for node in self.leaves(expression) if node in self._by_node]
 
     @cached_property
     def columns(self) -> dict[str, ca.SX]:

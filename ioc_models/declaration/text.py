@@ -1,66 +1,83 @@
-"""A declaration as JSON text.
+"""A declaration as JSON text, for saved fits and for other processes.
 
 CasADi's own format can name shared libraries to load and C code to compile. Here expressions are plain lists of
-arithmetic steps, so that reading one runs nothing.
+arithmetic steps, so that reading one runs nothing. Every key is part of the saved format.
 """
 
 import json
-from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
 import casadi as ca
 
 from ioc_models.declaration.record import AdditiveTerm, Constraint, Declaration, Symbol, stack, vector
-from ioc_models.declaration.transcriptions import BSplinePath, PolynomialPath, Shooting
+from ioc_models.declaration.transcriptions import TRANSCRIPTIONS
 from ioc_models.errors import ModelError
 from ioc_solvers.tape import SX_ARITHMETIC, Tape, UnsupportedOperationError
-
-_RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (Declaration, Symbol, Constraint, AdditiveTerm, Shooting, PolynomialPath, BSplinePath)
-}
 
 
 def tape_to_json(inputs: ca.SX, outputs: ca.SX) -> dict[str, Any]:
     try:
-        return vars(Tape.record(inputs, outputs))
+        tape = Tape.record(inputs, outputs)
     except UnsupportedOperationError as error:
         raise ModelError(
             f"The model holds {error}, which cannot be saved or sent to another process. Write it in SX."
         ) from None
+    return {"steps": tape.steps, "outputs": tape.outputs}
 
 
 def tape_from_json(content: dict[str, Any], inputs: list[ca.SX]) -> list[ca.SX]:
     return Tape(content["steps"], content["outputs"]).replay(inputs, SX_ARITHMETIC)
 
 
-def to_text(declaration: Declaration) -> str:
+def _written(declaration: Declaration) -> str:
     expressions: list[ca.SX] = []
     count = 0
 
-    def encode(value: Any) -> Any:
+    def place(matrix: ca.SX) -> list[int]:
+        """Where an expression begins among the tape's outputs, and its shape."""
         nonlocal count
-        if isinstance(value, ca.SX):
-            expressions.append(ca.vec(ca.densify(value)))
-            count += value.numel()
-            return {"is": "SX", "first": count - value.numel(), "shape": value.shape}
-        if type(value).__name__ in _RECORDS:
-            return {
-                "is": type(value).__name__,
-                **{f.name: encode(getattr(value, f.name)) for f in fields(value) if f.init},
-            }
-        if isinstance(value, dict):
-            return {"is": "dict", "items": encode(tuple(value.items()))}
-        return [encode(item) for item in value] if isinstance(value, tuple) else value
+        expressions.append(ca.vec(ca.densify(matrix)))
+        count += matrix.numel()
+        return [count - matrix.numel(), *matrix.shape]
 
-    if "text" not in declaration.cache:
-        content = encode(declaration)
-        declaration.cache["text"] = json.dumps(
-            {"model": content, "tape": tape_to_json(vector(declaration.symbols), stack(expressions))}
-        )
-    text: str = declaration.cache["text"]
-    return text
+    def symbol(s: Symbol) -> dict[str, Any]:
+        definition = None if s.definition is None else place(s.definition)
+        numbers = {"lower": s.lower, "upper": s.upper, "guess": s.guess, "order": s.order, "phase": s.phase}
+        return {"name": s.name, "kind": s.kind, "definition": definition, "per": s.per, **numbers}
+
+    def constraint(c: Constraint) -> dict[str, Any]:
+        return {"label": c.label, "expression": place(c.expression), "inequality": c.inequality}
+
+    def term(t: AdditiveTerm) -> dict[str, Any]:
+        parts = {"functions": place(t.functions), "settings": place(t.settings), "to_original": place(t.to_original)}
+        return {
+            "column": t.column,
+            "coefficients": t.coefficients,
+            "linear": t.linear,
+            "needs_data": t.needs_data,
+        } | parts
+
+    transcription = declaration.transcription
+    content = {
+        # A transcription's arguments are public, so they keep their names.
+        "transcription": transcription and [type(transcription).__name__, vars(transcription)],
+        "duration": declaration.duration,
+        "symbols": [symbol(s) for s in declaration.symbols],
+        "outputs": [[name, place(output)] for name, output in declaration.outputs.items()],
+        "angles": declaration.angles,
+        "cost": place(declaration.cost),
+        "constraints": [constraint(c) for c in declaration.constraints],
+        "restrictions": [constraint(c) for c in declaration.restrictions],
+        "penalties": [place(penalty) for penalty in declaration.penalties],
+        "simplexes": declaration.simplexes,
+        "additive": [term(t) for t in declaration.additive],
+    }
+    return json.dumps(content | {"tape": tape_to_json(vector(declaration.symbols), stack(expressions))})
+
+
+def to_text(declaration: Declaration) -> str:
+    return declaration.once("text", lambda: _written(declaration))
 
 
 def are_alike(one: Declaration, other: Declaration) -> bool:
@@ -74,22 +91,42 @@ def are_alike(one: Declaration, other: Declaration) -> bool:
 @lru_cache(maxsize=8)  # a worker that is sent the same model again keeps its derivatives
 def from_text(text: str) -> Declaration:
     content = json.loads(text)
-    values = tape_from_json(content["tape"], [ca.SX.sym(str(symbol["name"])) for symbol in content["model"]["symbols"]])
+    inputs = [ca.SX.sym(str(s["name"])) for s in content["symbols"]]
+    values = tape_from_json(content["tape"], inputs)
 
-    def decode(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return tuple(decode(item) for item in value) if isinstance(value, list) else value
-        kind = value.pop("is")
-        if kind == "SX":
-            rows, columns = value["shape"]
-            entries = stack(values[value["first"] : value["first"] + rows * columns])
-            return entries if columns == 1 else ca.reshape(entries, rows, columns)
-        return (
-            dict(decode(value["items"]))
-            if kind == "dict"
-            else _RECORDS[kind](**{k: decode(v) for k, v in value.items()})
+    def expression(place: list[int]) -> ca.SX:
+        first, rows, columns = place
+        entries = stack(values[first : first + rows * columns])
+        return entries if columns == 1 else ca.reshape(entries, rows, columns)
+
+    def symbol(s: dict[str, Any], sx: ca.SX) -> Symbol:
+        definition = s["definition"] and expression(s["definition"])
+        return Symbol(
+            s["name"], s["kind"], sx, s["lower"], s["upper"], s["guess"], definition, s["per"], s["order"], s["phase"]
         )
 
-    declaration: Declaration = decode(content["model"])
-    declaration.cache["text"] = text
+    def constraint(c: dict[str, Any]) -> Constraint:
+        return Constraint(c["label"], expression(c["expression"]), c["inequality"])
+
+    def term(t: dict[str, Any]) -> AdditiveTerm:
+        functions, settings, to_original = (expression(t[key]) for key in ("functions", "settings", "to_original"))
+        return AdditiveTerm(
+            t["column"], tuple(t["coefficients"]), functions, settings, to_original, t["linear"], t["needs_data"]
+        )
+
+    kind, arguments = content["transcription"] or (None, {})
+    declaration = Declaration(
+        kind and TRANSCRIPTIONS[kind](**arguments),
+        content["duration"],
+        tuple(map(symbol, content["symbols"], inputs)),
+        {name: expression(place) for name, place in content["outputs"]},
+        tuple(content["angles"]),
+        expression(content["cost"]),
+        tuple(map(constraint, content["constraints"])),
+        tuple(map(constraint, content["restrictions"])),
+        tuple(map(expression, content["penalties"])),
+        tuple(map(tuple, content["simplexes"])),
+        tuple(map(term, content["additive"])),
+    )
+    declaration.once("text", lambda: text)
     return declaration

@@ -1,7 +1,7 @@
 """The ways in which a trajectory becomes finitely many numbers."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from ioc_models import limits
 from ioc_models.errors import ModelError
@@ -46,3 +46,4 @@ class BSplinePath:
 
 
 Transcription: TypeAlias = Shooting | PolynomialPath | BSplinePath
+TRANSCRIPTIONS: dict[str, type[Transcription]] = {kind.__name__: kind for kind in get_args(Transcription)}

@@ -1,8 +1,6 @@
 """The direct problem: the one form that everything downstream works on."""
 
-from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,8 +12,6 @@ from ioc_models.direct.paths import PathLayout
 from ioc_models.direct.shooting import ShootingLayout
 from ioc_models.direct.static import StaticLayout
 from ioc_solvers import Array, Assembly, Family, Kernel
-
-Built = TypeVar("Built")
 
 
 class DirectProblem:
@@ -47,15 +43,11 @@ class DirectProblem:
         self.family = Family(assembly, inequality, low, high)
         self.parameters = declaration.of_kind(*PARAMETERS)
         self.unknowns = declaration.of_kind("unknown")
-        self._built: dict[Hashable, Any] = {}
+        self.once = declaration.once
 
     @staticmethod
     def of(declaration: Declaration) -> "DirectProblem":
-        """Built once per declaration, so that a refit takes no derivatives."""
-        if "direct" not in declaration.cache:
-            declaration.cache["direct"] = DirectProblem(declaration)
-        problem: DirectProblem = declaration.cache["direct"]
-        return problem
+        return declaration.once("direct problem", lambda: DirectProblem(declaration))
 
     @property
     def static(self) -> bool:
@@ -64,13 +56,6 @@ class DirectProblem:
     @property
     def shooting(self) -> bool:
         return isinstance(self.declaration.transcription, Shooting)
-
-    def once(self, key: Hashable, build: Callable[[], Built]) -> Built:
-        """Keep something symbolic that depends on the declaration alone."""
-        if key not in self._built:
-            self._built[key] = build()
-        built: Built = self._built[key]
-        return built
 
     def owner_positions(self, columns: tuple[str, ...]) -> Array | None:
         """None if some column is not an owner."""

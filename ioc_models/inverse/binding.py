@@ -19,7 +19,6 @@ from ioc_models.inverse.experiment import Experiment
 from ioc_models.inverse.free_forms import column_settings
 from ioc_models.inverse.losses import Loss
 from ioc_models.inverse.problem import Batch, InverseProblem
-from ioc_models.inverse.reconstruction import USUAL_SIDE, Side, reconstruct
 from ioc_models.inverse.unknowns import Unknowns
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
@@ -131,11 +130,9 @@ def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) 
 
 
 def bind(
-    pairs: Sequence[tuple[Declaration, pd.DataFrame]],
-    noise: Noise = None,
-    loss: Loss | None = None,
-    side: Side = USUAL_SIDE,
+    pairs: Sequence[tuple[Declaration, pd.DataFrame]], noise: Noise = None, loss: Loss | None = None
 ) -> InverseProblem:
+    """Solves nothing. The batches are as `batches_of` leaves them, until their trajectories are reconstructed."""
     experiments = [experiment_of(declaration, frame) for declaration, frame in pairs]
     if not any(experiment.direct.unknowns for experiment in experiments):
         raise ModelError(
@@ -157,14 +154,9 @@ def bind(
     guess = unknowns.restrictions.nearest(unknowns.guess, 1 / positive_or(np.abs(unknowns.guess)))
     if guess is None:
         raise ModelError("No values satisfy all the bounds and relations among the unknowns. Loosen one of them.")
-    batches = []
-    for number, (experiment, index) in enumerate(zip(experiments, unknowns.indices)):
-        for k, batch in enumerate(batches_of(number, experiment, index, unknowns.settings, spreads, noises)):
-            free = (
-                (unknowns.in_equalities | unknowns.in_outputs)
-                & (k == 0)
-                & (unknowns.restrictions.lower < unknowns.restrictions.upper)
-            )
-            batch, guess = reconstruct(batch, guess, free, unknowns, side)
-            batches.append(batch)
+    batches = [
+        batch
+        for number, (experiment, index) in enumerate(zip(experiments, unknowns.indices))
+        for batch in batches_of(number, experiment, index, unknowns.settings, spreads, noises)
+    ]
     return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss)

@@ -132,3 +132,13 @@ def sizes_of_owners(batch: Batch, x: Array, parameters: Array) -> Array:
     squares = (batch.direct.coefficients(x, parameters) ** 2).mean(axis=0)
     sizes = np.sqrt(np.bincount(owner_of, squares) / np.bincount(owner_of))
     return np.where(sizes > 1e-7 * batch.owner_scale, sizes, batch.owner_scale)
+
+
+def reconstructed(problem: InverseProblem, side: Side = USUAL_SIDE) -> InverseProblem:
+    """A bound problem with its trajectories, and a guess that suits them. Each experiment's first batch moves it."""
+    unknowns, restrictions, guess, batches = problem.unknowns, problem.restrictions, problem.guess, []
+    free = (unknowns.in_equalities | unknowns.in_outputs) & (restrictions.lower < restrictions.upper)
+    for whole in problem.batches:
+        batch, guess = reconstruct(whole, guess, free & (whole.trials[0] == 0), unknowns, side)
+        batches.append(batch)
+    return replace(problem, batches=batches, guess=guess)

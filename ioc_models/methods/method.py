@@ -61,7 +61,6 @@ class Job:
     chosen_solver: Solver | None = None
     start: Point | None = None
     warm: bool = False
-    rules: ShapeRules = field(default_factory=ShapeRules)
     steps: list[Step] = field(default_factory=list)
     clock: float = field(default_factory=time.perf_counter)
 
@@ -71,7 +70,6 @@ class Job:
 
     def apply(self, rules: ShapeRules) -> None:
         """Settles the scale and the shape of a free-form cost, which takes the closed form anyway."""
-        self.rules = rules
         if self.problem.unknowns.free_forms:
             self.problem, self.closed_form = with_shape_rules(self.problem, rules)
 

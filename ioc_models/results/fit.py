@@ -13,12 +13,13 @@ from ioc_models.data.conditions import Conditions
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
-from ioc_models.numerics.shape_rules import ShapeRules
 from ioc_models.numerics.starts import renormalised
 from ioc_models.results.groups import checked_label
 from ioc_models.results.prediction import predicted_columns, predictor_for, refusal
 from ioc_models.results.solved import with_chosen_times, written
 from ioc_models.results.tables import coefficients_of, shares_of
+from ioc_models.storage.saved import pickled, read_file, unpickled, write_file
+from ioc_models.storage.version2 import Saved
 from ioc_models.verification.diagnostics import Diagnostics
 from ioc_models.verification.verdict import Verified
 from ioc_solvers.interrupts import interruptible
@@ -34,10 +35,9 @@ if TYPE_CHECKING:
 class Fit:
     """Estimates with the evidence for them. `ioc.fit` and `ioc.load` make one."""
 
-    def __init__(self, verified: Verified, method: object, method_name: str, rules: ShapeRules) -> None:
+    def __init__(self, verified: Verified, method: object, method_name: str) -> None:
         self._verified = verified
         self._method = method
-        self._rules = rules
         self._uncertainties: dict[str | None, Uncertainty] = {}
         self.method_name = method_name
 
@@ -182,9 +182,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its model and data, to one file that `ioc.load` opens."""
-        from ioc_models.results.storage import save
-
-        save(self, path)
+        write_file(Saved(self._verified, self._method, self.method_name), path)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page."""
@@ -208,12 +206,20 @@ class Fit:
         return as_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ioc_models.results.storage import unpickled
-
-        return unpickled, (self._bytes, self._method)
+        return _from_bytes, (self._bytes, self._method)
 
     @cached_property
     def _bytes(self) -> bytes:
-        from ioc_models.results.storage import to_bytes
+        return pickled(Saved(self._verified, self._method, self.method_name))
 
-        return to_bytes(self)
+
+def _from_bytes(data: bytes, method: object) -> Fit:
+    saved = unpickled(data)
+    return Fit(saved.verified, method, saved.method_name)
+
+
+@np.errstate(all="ignore")
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a fit that `Fit.save` wrote. No code from the file is run."""
+    saved = read_file(path)
+    return Fit(saved.verified, saved.method, saved.method_name)

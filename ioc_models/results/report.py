@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from ioc_models.results import plots
 from ioc_models.results.fit import Fit
 from ioc_models.results.summary import as_html
-from ioc_models.results.writing import write_atomically
+from ioc_models.storage.writing import write_atomically
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """

@@ -1,7 +1,7 @@
 """Checks an estimate, whichever method made it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -34,8 +34,13 @@ class Verified:
     problem: InverseProblem
     point: Point
     shown: Point
-    information: Information
     diagnostics: Diagnostics
+    known_information: Information | None = None
+
+    @cached_property
+    def information(self) -> Information:
+        """A loaded fit works it out on first use, since that can take direct solves."""
+        return self.known_information or information_at(self.problem, self.point)
 
 
 _NOT_A_MINIMUM = {
@@ -146,4 +151,4 @@ def verify(estimate: Estimate, job: Job) -> Verified:
         (),
         partial(search_cheaper, problem, shown),
     )
-    return Verified(problem, point, shown, information, diagnostics)
+    return Verified(problem, point, shown, diagnostics, information)

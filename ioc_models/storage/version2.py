@@ -1,0 +1,183 @@
+"""Format version 2, which is written today. It holds all that a fit worked out, so that reading it solves nothing."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ioc_models.declaration.text import from_text, tape_from_json, tape_to_json, to_text
+from ioc_models.inverse.binding import bind
+from ioc_models.inverse.geometry import geometry_of
+from ioc_models.inverse.losses import Loss
+from ioc_models.inverse.problem import InverseProblem, Point, State
+from ioc_models.inverse.uniqueness import Uniqueness
+from ioc_models.methods.additive import ANIO, NOP
+from ioc_models.methods.bilevel import Bilevel
+from ioc_models.methods.default import Default
+from ioc_models.methods.kkt_residual import KKTResidual
+from ioc_models.methods.method import Step
+from ioc_models.methods.one_level import OneLevel
+from ioc_models.methods.projection import Projection
+from ioc_models.numerics.transfer import joined
+from ioc_models.storage.tables import cell_from_plain, cell_to_plain, table_from_plain, table_to_plain
+from ioc_models.verification.cheaper_minima import search_cheaper
+from ioc_models.verification.diagnostics import Diagnostics, Optimality
+from ioc_models.verification.identifiability import Identifiability
+from ioc_models.verification.verdict import Verified
+from ioc_solvers import Iterates
+
+_METHODS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Default, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """`method` is None where it held the user's code, of which only the name is saved."""
+
+    verified: Verified
+    method: object
+    method_name: str
+
+
+def _solutions(state: State) -> dict[str, Any]:
+    iterates = state.iterates
+    arrays = {"x": iterates.x, "multipliers": iterates.multipliers, "active": iterates.active}
+    return {"parameters": state.parameters, "solved": state.solved, **arrays}
+
+
+def _experiment(verified: Verified, number: int, table: Any) -> dict[str, Any]:
+    problem = verified.problem
+    batch, state = joined(problem, verified.point, number)
+    return {
+        "model": to_text(batch.direct.declaration),
+        "data": table(problem.experiments[number].frame),
+        "estimated": batch.estimated,
+        "noise": list(zip(batch.recording.columns, batch.noise.tolist())),
+        "reconstruction": {"x": batch.observed, "parameters": batch.parameters},
+        "scales": np.vstack([np.tile(b.owner_scale, (len(b), 1)) for b in problem.batches if b.experiment == number]),
+        "fitted": _solutions(state),
+        "shown": None if verified.shown is verified.point else _solutions(joined(problem, verified.shown, number)[1]),
+    }
+
+
+def _diagnostics(diagnostics: Diagnostics) -> dict[str, Any]:
+    minima, known, unique = diagnostics.optimality, diagnostics.identifiability, diagnostics.uniqueness
+    return {
+        "problems": diagnostics.problems,
+        "notes": diagnostics.notes,
+        "loss": diagnostics.loss,
+        "relative_error": diagnostics.relative_error,
+        "errors": list(diagnostics.errors.items()),
+        "optimality": [
+            minima.trials,
+            minima.minima,
+            *map(cell_to_plain, (minima.saddles, minima.flat, minima.unsolved)),
+        ],
+        "identifiability": [known.rank, known.free, known.undetermined, known.trade_offs],
+        "uniqueness": unique and [unique.problems, unique.blocks, unique.identifiable, unique.open_slopes],
+        "steps": [
+            [s.name, s.outcome, s.loss, s.iterations, s.seconds, s.solver, s.solver_seconds] for s in diagnostics.steps
+        ],
+    }
+
+
+def write(saved: Saved, table: Any = table_to_plain) -> dict[str, Any]:
+    verified, method = saved.verified, saved.method
+    problem, rows = verified.problem, verified.problem.restrictions
+    return {
+        # A method's arguments are public, so they keep their names.
+        "method": {"name": saved.method_name, "options": vars(method) if type(method) in _METHODS.values() else None},
+        "loss": problem.loss and tape_to_json(problem.loss.residual, problem.loss.value),
+        "names": problem.unknowns.names,
+        "values": verified.point.values,
+        "guess": problem.guess,
+        "rows": {"matrix": rows.matrix, "lower": rows.row_lower, "upper": rows.row_upper, "kinds": rows.kinds},
+        "gauge_directions": problem.gauge_directions,
+        "linear_geometry": problem.geometry is not None,
+        "experiments": [_experiment(verified, number, table) for number in range(len(problem.experiments))],
+        "diagnostics": _diagnostics(verified.diagnostics),
+    }
+
+
+def bound(content: dict[str, Any], table: Any = table_from_plain) -> InverseProblem:
+    """The models bound to their data."""
+    experiments, tape = content["experiments"], content["loss"]
+    loss = tape and Loss(lambda residual: tape_from_json(tape, [residual])[0])
+    noise = {name: value for saved in experiments for name, value in saved["noise"]}
+    problem = bind([(from_text(saved["model"]), table(saved["data"])) for saved in experiments], noise, loss)
+    if problem.unknowns.names != content["names"] or content["values"].shape != (len(content["names"]),):
+        raise ValueError("its values do not belong to its model")
+    return problem
+
+
+def _point(problem: InverseProblem, content: dict[str, Any], key: str) -> Point:
+    states = []
+    for batch in problem.batches:
+        saved = content["experiments"][batch.experiment]
+        arrays = saved[key] or saved["fitted"]
+        iterates = Iterates(arrays["x"], arrays["multipliers"], arrays["active"])
+        state = State(arrays["parameters"], iterates, arrays["solved"]).take(batch.trials)
+        if (
+            state.iterates.x.shape != (len(batch), batch.family.size)
+            or state.parameters.shape != batch.parameters.shape
+        ):
+            raise ValueError("its trajectories do not belong to its model")
+        states.append(state)
+    return Point(content["values"], states)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def fitted(problem: InverseProblem, content: dict[str, Any]) -> Saved:
+    """The saved solution of a problem, and the evidence on it."""
+    experiments, evidence = content["experiments"], content["diagnostics"]
+    batches = [replace(batch, estimated=experiments[batch.experiment]["estimated"]) for batch in problem.batches]
+    problem = replace(problem, batches=batches)
+    point = _point(problem, content, "fitted")
+    shown = _point(problem, content, "shown") if any(saved["shown"] for saved in experiments) else point
+    diagnostics = Diagnostics(
+        tuple(evidence["problems"]),
+        tuple(evidence["notes"]),
+        evidence["loss"],
+        evidence["relative_error"],
+        dict(evidence["errors"]),
+        Optimality(*map(cell_from_plain, evidence["optimality"])),
+        Identifiability(*_tuples(evidence["identifiability"])),
+        evidence["uniqueness"] and Uniqueness(*_tuples(evidence["uniqueness"])),
+        tuple(Step(*step) for step in evidence["steps"]),
+        partial(search_cheaper, problem, shown),
+    )
+    name, options = content["method"]["name"], content["method"]["options"]
+    method = None if options is None else _METHODS[name](**options)
+    return Saved(Verified(problem, point, shown, diagnostics), method, name)
+
+
+def read(content: dict[str, Any], table: Any = table_from_plain) -> Saved:
+    problem, batches, rows = bound(content, table), [], content["rows"]
+    for batch in problem.batches:
+        saved = content["experiments"][batch.experiment]
+        observed, parameters = (saved["reconstruction"][key][batch.trials] for key in ("x", "parameters"))
+        batches.append(
+            replace(batch, observed=observed, parameters=parameters, owner_scale=saved["scales"][batch.trials[0]])
+        )
+    restrictions = replace(
+        problem.restrictions,
+        matrix=rows["matrix"],
+        row_lower=rows["lower"],
+        row_upper=rows["upper"],
+        kinds=rows["kinds"],
+    )
+    spreads = {form.term.column: form.settings[1] for form in problem.unknowns.free_forms}
+    problem = replace(
+        problem,
+        batches=batches,
+        restrictions=restrictions,
+        guess=content["guess"],
+        gauge_directions=content["gauge_directions"],
+        geometry=geometry_of(batches, spreads) if content["linear_geometry"] else None,
+    )
+    return fitted(problem, content)
