@@ -29,7 +29,7 @@ def declare_pendulum():
 
 
 def record_pendulum(random):
-    truth, tables = around(random, 1.25, stiffness=6) | around(random, damping=0.1, height=2), []
+    truth, tables = around(random, 1.25, stiffness=5) | around(random, damping=0.1, height=4), []
     for top in np.pi * random.choice([-1, 1], 4):
         start = uniform(random, angle=(-1, 1), spin=(-1, 1))
         agent = agent_from(start, ["torque"], pendulum, truth, 50, 7.0)
