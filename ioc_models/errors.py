@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ioc_models.results.fit import Fit
+    from ioc_models.result import Fit
 
 
 class ModelError(ValueError):

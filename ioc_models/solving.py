@@ -13,20 +13,19 @@ from ioc_models.data.matching import unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, ModelError, listed
-from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
-from ioc_models.inverse.reconstruction import sizes_of_owners
-from ioc_models.inverse.unknowns import Unknowns
-from ioc_models.numerics.forward import follow, strictly
-from ioc_models.numerics.minima import solve_cold
-from ioc_models.results.fit import Fit
+from ioc_models.inner.minima import solve_cold
+from ioc_models.inner.solves import strictly, warm_solve
+from ioc_models.problem.binding import at_neutral, batches_of, experiment_of
+from ioc_models.problem.unknowns import Unknowns
+from ioc_models.record import entry_point
+from ioc_models.result import Fit
 from ioc_models.results.solved import Solved, visible_columns, with_chosen_times, written
 from ioc_solvers import Array
-from ioc_solvers.interrupts import interruptible
 
 
 def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
     if isinstance(values, Fit):
-        return values._verified.problem.unknowns.settings
+        return values.verified.problem.unknowns.settings
     relative = [term.column for term in declaration.additive if term.needs_data]
     if relative:
         raise ModelError(
@@ -35,8 +34,7 @@ def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
     return {term.column: np.array([0.0, 1.0, -1.0, 1.0]) for term in declaration.additive}
 
 
-@interruptible()
-@np.errstate(all="ignore")
+@entry_point()
 def solve(
     model: Model, values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None, conditions: Conditions = None
 ) -> pd.DataFrame:
@@ -60,8 +58,8 @@ def solve(
         state = solve_cold(batch, batch.with_values(chosen))
         if state.solved.all():
             # Only now are the variables' sizes known, which the tolerance should be relative to.
-            batch = replace(batch, owner_scale=sizes_of_owners(batch, state.iterates.x, state.parameters))
-            polished = follow(batch, state, iterations=8)
+            batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x, state.parameters))
+            polished = warm_solve(batch, state, iterations=8)
             state = polished if polished.solved.all() else state
         batches.append(batch)
         states.append(strictly(batch, state))

@@ -104,12 +104,12 @@ def test_each_file_has_its_own_trials(tmp_path, labelled):
 
 
 def test_opensim_degrees_flag(tmp_path):
-    motion = "name\nversion=1\ninDegrees={}\nendheader\ntime\tq\n  0.0\t  {}\n"
-    assert read(tmp_path, motion.format("yes", 90), ["time", "q"], "m.mot", angles="q")["q"][0] == np.pi / 2
-    assert read(tmp_path, motion.format("no", 1.5), ["time", "q"], "m.sto", angles="q")["q"][0] == 1.5
+    dz_dp = "name\nversion=1\ninDegrees={}\nendheader\ntime\tq\n  0.0\t  {}\n"
+    assert read(tmp_path, dz_dp.format("yes", 90), ["time", "q"], "m.mot", angles="q")["q"][0] == np.pi / 2
+    assert read(tmp_path, dz_dp.format("no", 1.5), ["time", "q"], "m.sto", angles="q")["q"][0] == 1.5
     for flag, value, angles in (("yes", 1.5, "q"), ("no", 90, "q"), ("yes", 90, ())):
         with pytest.raises(ioc.DataError, match="degrees="):
-            read(tmp_path, motion.format(flag, value), ["time", "q"], "m.mot", angles=angles)
+            read(tmp_path, dz_dp.format(flag, value), ["time", "q"], "m.mot", angles=angles)
 
 
 @pytest.mark.outside_data

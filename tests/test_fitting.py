@@ -325,7 +325,7 @@ def test_a_price_known_from_one_side_is_undetermined(method, noise, seed):
 def test_large_experiments_are_split_without_a_trace():
     data = shared_forces(60_000, noise=0.2)
     fit = ioc.fit(squares(), data)
-    assert len(fit._verified.problem.batches) > 1
+    assert len(fit.verified.problem.batches) > 1
     assert_recovers(fit, SHARES, 5e-3)
     np.testing.assert_allclose(fit.predict(data).sum(axis=1), data.sum(axis=1))
 

@@ -16,24 +16,27 @@ from tests.models import assert_recovers
 
 ROOT = Path(__file__).parents[1]
 STEPS = [
-    *("errors", "limits", "declaration", "direct", "data", "inverse", "numerics", "formulation", "methods"),
-    *("verification", "storage", "results", "fitting", "solving", "pyomo_bridge", "analysis"),
+    *("errors", "caps", "record", "declaration", "transcription", "data", "problem", "inner", "outer", "kkt_residual"),
+    *("formulation", "starts", "methods", "verification", "results", "inference", "storage", "reporting", "result"),
+    *("fitting", "solving", "interop", "analysis"),
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def imported(folder):
+    """What runs, so without the imports that only annotations need."""
     for path in [*(ROOT / folder).rglob("*.py"), *ROOT.glob(f"{folder}.py")]:
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                yield from (getattr(node, "module", None) or alias.name for alias in node.names)
+        for statement in ast.parse(path.read_text(encoding="utf-8")).body:
+            for node in () if ast.unparse(statement).startswith("if TYPE_CHECKING") else ast.walk(statement):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    yield from (getattr(node, "module", None) or alias.name for alias in node.names)
 
 
 def test_the_solvers_know_nothing_of_models_or_tables():
     assert not {name.split(".")[0] for name in imported("solvers")} & {"ioc_models", "pandas", "studies"}
 
 
-@pytest.mark.parametrize("step", STEPS[1:])  # an error's annotation names the fit that it carries
+@pytest.mark.parametrize("step", STEPS)
 def test_each_step_imports_only_earlier_ones(step):
     used = {name.split(".")[1] for name in imported(f"ioc_models/{step}") if name.startswith("ioc_models.")}
     assert used <= set(STEPS[: STEPS.index(step) + 1])

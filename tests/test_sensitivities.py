@@ -5,8 +5,8 @@ import pytest
 
 import ioc_models as ioc
 from ioc_models import fitting
-from ioc_models.numerics.forward import solve_all
-from ioc_models.numerics.sensitivity import missing_curvature, sensitivity, summed
+from ioc_models.inner.sensitivity import missing_curvature, sensitivity, summed
+from ioc_models.inner.solves import solve_all
 from studies import arms, muscles
 from studies.problems import BOUNDED_CARTPOLE, CAR
 from tests.models import SHARES, approaches, point_mass, shared_forces, squares

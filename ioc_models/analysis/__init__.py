@@ -1,1 +1,1 @@
-"""What is done with fits: resampling, validation, comparison, and checks of a design."""
+"""What takes many fits, or comes before one."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ioc_models import fitting, limits
+from ioc_models import caps, fitting
 from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
@@ -18,12 +18,15 @@ from ioc_models.declaration.text import to_text
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.methods.one_level import OneLevel
-from ioc_models.numerics.starts import scattered
-from ioc_models.results.fit import Fit
+from ioc_models.problem.values import scattered
+from ioc_models.record import entry_point
+from ioc_models.result import Fit
 
 _AXES = ("data", "method", "solver", "start", "seed")
 _RESULTS = (
     "verdict",
+    "confirmed",
+    "explained",
     "loss",
     "relative error",
     "truth error",
@@ -48,12 +51,13 @@ def _named(choices: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     }
 
 
+@entry_point()
 def _start(start: Any, model: Model, frame: pd.DataFrame, seed: int, noise: Any) -> Any:
     if isinstance(start, str):
         if start != "random":
             raise ModelError(f'The only start with a name is "random", not {start!r}.')
         job = fitting.prepare([(model, frame)], None, noise=noise)
-        values = next(scattered(job.problem, job.neutral.values, seed))
+        values = scattered(job.problem, job.first.equal_shares.values, np.random.default_rng(seed))
         return dict(zip(job.problem.unknowns.names, job.problem.unknowns.to_original @ values))
     if hasattr(start, "estimate") or hasattr(start, "formulate"):
         return fitting.fit(model, frame, start, noise=noise, check=False)
@@ -72,7 +76,12 @@ def _run(
             model_of(replace(model.declaration())), frame, method, start=start, solver=solver, check=False, **options
         )
     except Exception as error:  # a failure is a row
-        return {"verdict": "error", "message": f"{type(error).__name__}: {error}"}
+        return {
+            "verdict": "error",
+            "confirmed": False,
+            "explained": False,
+            "message": f"{type(error).__name__}: {error}",
+        }
     seconds, diagnostics = time.perf_counter() - began, fit.diagnostics
     solving = [step for step in diagnostics.steps if step.solver] or [
         step for step in diagnostics.steps if step.iterations
@@ -81,6 +90,8 @@ def _run(
     known = fit._comparable({} if truth is None else truth).where(fit.estimates.notna()).dropna()
     return {
         "verdict": "ok" if fit.ok else "rejected",
+        "confirmed": diagnostics.confirmed,
+        "explained": diagnostics.explained,
         "loss": diagnostics.loss,
         "relative error": diagnostics.relative_error,
         "truth error": float(np.linalg.norm(fit.estimates[known.index] - known) / np.linalg.norm(known))
@@ -91,7 +102,10 @@ def _run(
         "solve seconds": solve_seconds,
         "seconds": seconds,
         "back end": "; ".join(dict.fromkeys(step.solver for step in solving if step.solver)),
-        "message": " ".join(diagnostics.problems),
+        "message": " ".join(
+            diagnostics.problems
+            or [note for note in diagnostics.notes if note.startswith(("Unconfirmed", "Unexplained"))]
+        ),
         **{f"value {name}": float(value) for name, value in fit.values.items()},
     }
 
@@ -132,7 +146,7 @@ def compare(
         _named(solvers),
         _named(starts),
     ]
-    limits.whole_number("The number of runs", math.prod(map(len, axes)) * len(seeds), 1, limits.RUNS)
+    caps.whole_number("The number of runs", math.prod(map(len, axes)) * len(seeds), 1, caps.RUNS)
     axes.append({int(seed): int(seed) for seed in seeds})  # type: ignore[misc]
     options = {"noise": noise, "loss": loss}
     described = [{name: _identity(choice) for name, choice in axis.items()} for axis in [*axes, options]]
@@ -166,7 +180,7 @@ def multistart(
 ) -> Multistart:
     """Run a local method, by default `OneLevel()`, from many random starts."""
     method, frame = method or OneLevel(), as_frame(data, model)
-    seeds = range(seed, seed + limits.whole_number("starts", starts, 1, limits.RUNS))
+    seeds = range(seed, seed + caps.whole_number("starts", starts, 1, caps.RUNS))
     runs = compare(
         model,
         frame,

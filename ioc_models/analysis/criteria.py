@@ -7,7 +7,7 @@ import pandas as pd
 
 from ioc_models.declaration.model import Model
 from ioc_models.errors import ModelError
-from ioc_models.results.fit import Fit
+from ioc_models.result import Fit
 from ioc_models.results.terms import Terms
 from ioc_solvers import Array
 

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.errors import DataError
+from ioc_models.record import PROGRESS_DELAY, is_watched
 from ioc_solvers.interrupts import interruptible
 
 Checkpoint: TypeAlias = str | os.PathLike[str] | None
@@ -53,15 +53,21 @@ def run_all(
     import joblib
     from tqdm.auto import tqdm
 
-    limits.whole_number("The number of runs", len(tasks), 1, limits.RUNS)
+    caps.whole_number("The number of runs", len(tasks), 1, caps.RUNS)
     finished = _resumed(Path(checkpoint), job) if checkpoint and job else {}
     pending = [k for k in range(len(tasks)) if k not in finished]
     results = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(work)(*tasks[k]) for k in pending)
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     try:
         with (
             interruptible(),
-            tqdm(desc=title, total=len(tasks), initial=len(finished), delay=2, leave=False, disable=not watched) as bar,
+            tqdm(
+                desc=title,
+                total=len(tasks),
+                initial=len(finished),
+                delay=PROGRESS_DELAY,
+                leave=False,
+                disable=not is_watched(),
+            ) as bar,
         ):
             for result, k in zip(results, pending):
                 finished[k] = result

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ioc_models import fitting, limits
+from ioc_models import caps, fitting
 from ioc_models.analysis.parallel import run_all
 from ioc_models.declaration.model import Model
 from ioc_models.errors import FitError, TrustWarning
-from ioc_models.inverse.binding import noise_by_column
-from ioc_models.results.fit import Fit
+from ioc_models.problem.binding import noise_by_column
+from ioc_models.result import Fit
 from ioc_models.results.solved import visible_columns
 from ioc_models.solving import solve
 
@@ -61,7 +61,7 @@ def plan(
     named = values.values.to_dict() if isinstance(values, Fit) else values
     tasks = [
         (model, named, clean, deviations, method, level, [seed, run])
-        for run in range(limits.whole_number("runs", runs, 2, limits.RUNS))
+        for run in range(caps.whole_number("runs", runs, 2, caps.RUNS))
     ]
     results = run_all(_simulated_fit, tasks, "plan", n_jobs)
     fits, refusals = [r for r in results if not isinstance(r, str)], [r for r in results if isinstance(r, str)]

@@ -12,12 +12,14 @@ from ioc_models import fitting
 from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.transcriptions import PolynomialPath
-from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inner.sensitivity import sensitivity
+from ioc_models.inner.solves import linearised
+from ioc_models.kkt_residual.identification_matrix import identification_factor, singular_weights, weight_positions
+from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.method import Job
 from ioc_models.methods.projection import Projection
-from ioc_models.numerics.forward import linearised
-from ioc_models.numerics.identification_matrix import identification_factor, singular_weights, weight_positions
-from ioc_models.numerics.sensitivity import sensitivity
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.record import entry_point
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 from ioc_solvers.decompositions import null_space
@@ -123,14 +125,14 @@ def _first_order_distance(problem: InverseProblem, point: Point, lengths: Array)
 
 def _at_singular_weights(job: Job) -> tuple[Point, Singularity]:
     problem = job.problem
-    point = job.at_recordings(singular_weights(problem, job.closed_form.values, scaled=True)[0])
+    point = at_recordings(job.problem, singular_weights(problem, job.first.closed_form.values, scaled=True)[0])
     factor = identification_factor(problem, point)
     lengths = positive_or(np.linalg.norm(factor, axis=0))
     singular = np.linalg.svd(np.nan_to_num(factor / lengths), compute_uv=False)
     return point, Singularity(float(singular[-1] / singular[0]), _first_order_distance(problem, point, lengths))
 
 
-@np.errstate(all="ignore")
+@entry_point()
 def check_conditions(model: Model, data: Data, *, noise: Any = None) -> ThreeConditions:
     """Identifiability, singularity and feasibility at the recordings, without a fit."""
     job = fitting.prepare(fitting.experiments_of(model, data), None, noise=noise)
@@ -145,7 +147,7 @@ def check_conditions(model: Model, data: Data, *, noise: Any = None) -> ThreeCon
     return ThreeConditions(_ranks(problem, point), singularity, Feasibility(weights, negative, violation))
 
 
-@np.errstate(all="ignore")
+@entry_point()
 def rank_costs(models: Mapping[Any, Model], data: Data, *, noise: Any = None, screen: bool = False) -> pd.DataFrame:
     """Sets of costs, the nearest projection first. With `screen`, by the first-order distance, which needs no solver.
 

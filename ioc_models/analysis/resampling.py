@@ -5,27 +5,31 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, stdtrit
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
 from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning, listed
 from ioc_models.fitting import as_method
-from ioc_models.inverse.problem import InverseProblem
+from ioc_models.inference.groups import ENOUGH_GROUPS, Groups, independent_groups
+from ioc_models.inference.uncertainty import checked_level
 from ioc_models.methods.additive import NOP
 from ioc_models.methods.bilevel import Bilevel
-from ioc_models.methods.default import Default
 from ioc_models.methods.method import Job
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
-from ioc_models.numerics.descent import Quadratic
-from ioc_models.numerics.refinement import refine
-from ioc_models.results.fit import Fit
-from ioc_models.results.groups import ENOUGH_GROUPS, Groups, independent_groups
+from ioc_models.methods.search import Search
+from ioc_models.methods.settling import settled
+from ioc_models.outer.distance import refine
+from ioc_models.problem.inverse import InverseProblem
+from ioc_models.problem.quadratic import Quadratic
+from ioc_models.record import entry_point
+from ioc_models.result import Fit
 from ioc_models.results.prediction import predicted_columns, predictor_for
 from ioc_models.results.solved import written
-from ioc_models.results.uncertainty import checked_level
+from ioc_models.starts.first import FirstStarts
 from ioc_models.verification.identifiability import information_at
 from ioc_models.verification.verdict import verify
 from ioc_solvers import Array
@@ -51,28 +55,27 @@ def _well_determined(model: Quadratic, problem: InverseProblem) -> bool:
     return not dead.any() and bool(np.linalg.eigvalsh(model.gram / np.outer(scale, scale))[0] > 1e-8)
 
 
-@np.errstate(all="ignore")
+@entry_point()
 def _refit(fit: Fit, groups: Groups, strata: Array, seed: int, run: int) -> tuple[list[float], list[str]] | None:
     """The values for one resample, and the unknowns that it leaves open. None if it cannot be fitted."""
     random, counts = np.random.default_rng([seed, run]), np.zeros(len(strata), int)
     for members in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
         counts += np.bincount(random.choice(members, len(members)), minlength=len(counts))
-    whole = fit._verified.problem
+    whole = fit.verified.problem
     problem, point = whole.take(
-        fit._verified.point,
+        fit.verified.point,
         [np.repeat(np.arange(len(b)), counts[groups.codes[b.experiment][b.trials]]) for b in whole.batches],
     )
     method = as_method(fit._method)
-    if isinstance(method, Default | OneLevel | Bilevel | NOP | Projection):
+    if isinstance(method, Search | OneLevel | Bilevel | NOP | Projection):
         # They all minimise the distance, and from this close, Gauss-Newton reaches the same point sooner.
         result = refine(problem, point, precision=1e-2)
-        if not result.converged:
+        if not result.settled:
             return None
         if result.model and not problem.has_inequalities and _well_determined(result.model, problem):
             return result.values.tolist(), []
         return result.values.tolist(), list(information_at(problem, result.here).summary.undetermined)
-    job = Job(problem)
-    verified = verify(method.estimate(job), job)
+    verified = verify(settled(method.estimate(Job(FirstStarts(problem)))))
     if not verified.shown.solved:
         return None
     return verified.point.values.tolist(), list(verified.diagnostics.identifiability.undetermined)
@@ -100,8 +103,6 @@ class Bootstrap:
 
     def _ends(self, samples: Array, level: float) -> Array:
         """Percentiles, widened as Student's t is, since a bootstrap of few groups is too narrow (Hesterberg)."""
-        from scipy.special import ndtr, stdtrit
-
         tail = ndtr(stdtrit(self.groups - 1, (1 - checked_level(level)) / 2) * np.sqrt(self.groups / (self.groups - 1)))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an undetermined unknown is all NaN
             return np.asarray(np.nanquantile(samples, [tail, 1 - tail], axis=0))
@@ -109,17 +110,18 @@ class Bootstrap:
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
         return pd.DataFrame(self._ends(self.samples.to_numpy(), level).T, self.samples.columns, ["lower", "upper"])
 
+    @entry_point()
     def band(self, data: Data, model: Model | None = None, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The lower and the upper end of the predictions, each as `fit.predict` returns them."""
         self._fit.predict(data, model)  # refuses what the data leave open
-        predictor = predictor_for(self._fit._verified, data, model)[0]
-        names = predicted_columns(self._fit._verified, predictor.experiment)[1]
+        predictor = predictor_for(self._fit.verified, data, model)[0]
+        names = predicted_columns(self._fit.verified, predictor.experiment)[1]
         lower, upper = self._ends(np.array([predictor.solve(values).columns(names) for values in self._values]), level)
         return written(predictor.experiment, names, lower), written(predictor.experiment, names, upper)
 
     def term_band(self, level: float = 0.95, derivative: int = 0, points: int = 50) -> pd.DataFrame:
         """Columns variable, x, lower and upper, for the terms of a free-form cost or their derivatives."""
-        parts, forms = [], self._fit._verified.problem.unknowns.free_forms
+        parts, forms = [], self._fit.verified.problem.unknowns.free_forms
         for form, (name, term) in zip(forms, self._fit.terms.items()):
             x = np.linspace(*term.box, points)
             own, curves = term(x, derivative), self._values[:, form.positions] @ forms.basis(form, x, derivative).T
@@ -145,9 +147,9 @@ def bootstrap(
     With `checkpoint`, finished runs are written to that file, and a repeated call goes on from them.
     """
     method_of(fit)
-    limits.whole_number("runs", runs, 2, limits.RUNS)
-    problem = fit._verified.problem
-    groups = independent_groups(problem, fit._verified.point, by)
+    caps.whole_number("runs", runs, 2, caps.RUNS)
+    problem = fit.verified.problem
+    groups = independent_groups(problem, fit.verified.point, by)
     count = len(groups.labels)
     if count < 2:
         raise DataError(

@@ -5,9 +5,9 @@ import numpy as np
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.errors import ModelError
-from ioc_models.inverse.binding import batches_of, column_spreads, experiment_of
-from ioc_models.inverse.geometry import geometry_of
-from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
+from ioc_models.problem.binding import batches_of, column_spreads, experiment_of
+from ioc_models.problem.geometry import geometry_of
+from ioc_models.problem.uniqueness import Uniqueness, check_theorem
 
 
 def check_uniqueness(model: Model, design: Data, noise: float = 0.0) -> Uniqueness:

@@ -7,17 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ioc_models import fitting, limits
+from ioc_models import caps, fitting
 from ioc_models.analysis.parallel import run_all
 from ioc_models.analysis.resampling import method_of
 from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
-from ioc_models.inverse.experiment import Experiment
-from ioc_models.numerics.residuals import forward_errors
-from ioc_models.results.fit import Fit
-from ioc_models.results.groups import Groups, groups_by, independent_groups
+from ioc_models.inference.groups import Groups, groups_by, independent_groups
+from ioc_models.problem.experiment import Experiment
+from ioc_models.problem.residuals import forward_errors
+from ioc_models.record import entry_point
+from ioc_models.result import Fit
 from ioc_models.results.prediction import Predictor, predicted_columns
 from ioc_models.results.solved import Solved, written
 from ioc_solvers import Array
@@ -56,7 +57,7 @@ def _rows(experiment: Experiment, trials: Array) -> pd.DataFrame:
 
 def _simple_costs(fit: Fit) -> dict[str, Array]:
     """The fit's values with equal weights, and with each weight alone."""
-    problem, values = fit._verified.problem, fit._verified.point.values
+    problem, values = fit.verified.problem, fit.verified.point.values
     simplexes = problem.restrictions.matrix[problem.restrictions.kinds == "simplex"]
     names = np.array([symbol.name for symbol in problem.unknowns.symbols])
     costs = (
@@ -86,10 +87,11 @@ def _errors(
     return row | {"failed": 0}
 
 
+@entry_point()
 def _fold(
     fit: Fit, held: list[Array], baselines: bool, score: Score
 ) -> tuple[dict[str, dict[str, Any]], Any, dict[int, pd.DataFrame]]:
-    problem = fit._verified.problem
+    problem = fit.verified.problem
     models = [model_of(experiment.direct.declaration) for experiment in problem.experiments]
     kept = [k for k, flags in enumerate(held) if not flags.all()]
     trials = sum(int(flags.sum()) for flags in held)
@@ -103,17 +105,17 @@ def _fold(
     except FitError as error:
         return {_FITTED: {"trials": trials, "failed": trials, "problem": str(error)}}, fit.estimates * np.nan, {}
     predictors = {
-        k: Predictor(trained._verified, e.direct.declaration, _rows(e, held[k]), kept.index(k) if k in kept else None)
+        k: Predictor(trained.verified, e.direct.declaration, _rows(e, held[k]), kept.index(k) if k in kept else None)
         for k, e in enumerate(problem.experiments)
         if held[k].any()
     }
     rows = {}
     predictions: dict[int, pd.DataFrame] = {}
     for cost, values in (
-        {_FITTED: trained._verified.point.values} | (_simple_costs(trained) if baselines else {})
+        {_FITTED: trained.verified.point.values} | (_simple_costs(trained) if baselines else {})
     ).items():
         parts = [predictor.solve(values, thorough=cost == _FITTED) for predictor in predictors.values()]
-        names = [predicted_columns(trained._verified, solved.experiment)[1] for solved in parts]
+        names = [predicted_columns(trained.verified, solved.experiment)[1] for solved in parts]
         frames = [written(solved.experiment, each, solved.columns(each)) for solved, each in zip(parts, names)]
         errors = _errors(parts, problem.spreads, frames, score)
         rows[cost] = {
@@ -132,7 +134,7 @@ def _assigned(groups: Groups, strata: Groups | None, folds: int | None, seed: in
         raise DataError(
             f"Cross-validation needs several groups, and there is one {groups.unit}. Choose others with by=."
         )
-    folds = limits.whole_number("folds", (count if count <= 12 else 5) if folds is None else folds, 2, count)
+    folds = caps.whole_number("folds", (count if count <= 12 else 5) if folds is None else folds, 2, count)
     stratum = np.zeros(count, int)
     if strata:
         pairs = np.unique([np.concatenate(groups.codes), np.concatenate(strata.codes)], axis=1)
@@ -170,8 +172,8 @@ def _folds(
     fits: Sequence[Fit], by: str | None, folds: int | None, within: str | None, seed: int
 ) -> tuple[Groups, Array]:
     """Groups, and the fold of each, that suit all these fits of the same data."""
-    problems = [fit._verified.problem for fit in fits]
-    choices = [independent_groups(problem, fit._verified.point, by) for problem, fit in zip(problems, fits)]
+    problems = [fit.verified.problem for fit in fits]
+    choices = [independent_groups(problem, fit.verified.point, by) for problem, fit in zip(problems, fits)]
     groups = min(choices, key=lambda groups: len(groups.labels))
     within = within or next((s.per for problem in problems for s in problem.unknowns.symbols if s.per), None)
     return groups, _assigned(groups, groups_by(problems[0].experiments, within) if within else None, folds, seed)
@@ -180,7 +182,7 @@ def _folds(
 def _validated(
     fit: Fit, groups: Groups, fold_of: Array, baselines: bool, score: Score, n_jobs: int | None
 ) -> CrossValidation:
-    problem = fit._verified.problem
+    problem = fit.verified.problem
     held = [[fold_of[codes] == fold for codes in groups.codes] for fold in range(fold_of.max() + 1)]
     results = run_all(_fold, [(fit, each, baselines, score) for each in held], "cross-validation", n_jobs)
     rows: dict[tuple[int, str], dict[str, Any]] = {}
@@ -246,7 +248,7 @@ def select(
 
 def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -> pd.DataFrame:
     """Held-out error of one set of weights for all, against one for each value of the label column `per`."""
-    problem = fit._verified.problem
+    problem = fit.verified.problem
     if problem.unknowns.free_forms or not problem.unknowns.linear.any():
         raise ModelError("compare_pooling needs a cost with weights, as from m.weighted.")
     fits = {}

@@ -1,1 +1,1 @@
-"""Step 3: files and tables become checked arrays, trial by trial."""
+"""Tables and files, checked against a declaration and sorted into trials."""

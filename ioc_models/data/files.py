@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.data.cells import parse_numbers
 from ioc_models.data.columns import find_columns
 from ioc_models.data.frames import Data
@@ -89,8 +89,8 @@ def _opened(
 ) -> Sheet:
     names = [*request.numeric, *request.labels, *request.columns]
     try:
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise DataError(f"{path} is larger than the limit of {limits.FILE_BYTES // 2**20:,} MB. Split it.")
+        if path.stat().st_size > caps.FILE_BYTES:
+            raise DataError(f"{path} is larger than the limit of {caps.FILE_BYTES // 2**20:,} MB. Split it.")
         if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
             return read_workbook(path, names, sheet, header)
         as_text = request.labels + [old for old, new in request.columns.items() if new in request.labels]

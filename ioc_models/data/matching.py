@@ -7,13 +7,13 @@ import numpy as np
 
 from ioc_models.data.recording import Recording
 from ioc_models.declaration.record import SIGNALS, Declaration, Symbol, stack, vector
-from ioc_models.direct.problem import DirectProblem
 from ioc_models.errors import DataError, ModelError
+from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array
 from ioc_solvers.compiled import Compiled
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class _Matcher:
     """`cells` lists the columns and phases that are read, and `needed` tells those that no estimate can replace."""
 

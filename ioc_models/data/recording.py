@@ -1,13 +1,13 @@
 """A table, checked against a declaration and sorted into trials."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.data.columns import column_at, find_columns, numbers
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, listed
@@ -16,7 +16,7 @@ from ioc_solvers import Array
 _TIME_TOLERANCE = 1e-6
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Recording:
     """Samples in order of trial and time. Trial k has the samples from `starts[k]` to `starts[k + 1]`."""
 
@@ -56,6 +56,10 @@ class Recording:
             self.values[samples],
             self.givens[trials],
         )
+
+    def until(self, phase: float) -> "Recording":
+        """With the later samples empty."""
+        return replace(self, values=np.where(self.phase[:, None] <= phase, self.values, np.nan))
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
         """A column at these phases of every trial. It is NaN without a sample on both sides, unless `extend`."""
@@ -166,8 +170,8 @@ def _unwrapped(angles: Array, trial: Array) -> Array:
 def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
     if not len(frame):
         raise DataError("The table is empty. Pass at least one row of data.")
-    if len(frame) > limits.ROWS:
-        raise DataError(f"The table has {len(frame):,} rows, and the limit is {limits.ROWS:,}. Thin or split it.")
+    if len(frame) > caps.ROWS:
+        raise DataError(f"The table has {len(frame):,} rows, and the limit is {caps.ROWS:,}. Thin or split it.")
     found = find_columns(frame.columns, declaration.names)
     given_names = [symbol.name for symbol in declaration.of_kind("given")]
     missing = [repr(name) for name in given_names if name not in found]

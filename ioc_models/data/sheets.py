@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.data.columns import loosely
 from ioc_models.errors import DataError, listed
 
@@ -19,7 +19,7 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 _UNIT = re.compile(r"(.+?)\s*[(\[]([^\d()\[\]][^()\[\]]*)[)\]]")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Sheet:
     """`body` has one column for each entry of `header`, and the file's row numbers as its index."""
 
@@ -92,7 +92,7 @@ def read_text(
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
-            nrows=limits.ROWS + 2,
+            nrows=caps.ROWS + 2,
         )
     except ValueError as error:
         raise DataError(f"{path} is not a table below row {skipped}, counting from which: {error}".strip()) from None

@@ -1,1 +1,1 @@
-"""Step 1: the modelling language, and the record of what was declared in it."""
+"""The language, and the immutable record of what was declared."""

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import casadi as ca
 import numpy as np
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.declaration.record import stack
 from ioc_models.errors import ModelError
 from ioc_solvers.tape import SX_ARITHMETIC
@@ -65,7 +65,7 @@ class Polynomial:
     degree: int
 
     def __post_init__(self) -> None:
-        limits.whole_number("degree", self.degree, 2, limits.BASIS_SIZE)
+        caps.whole_number("degree", self.degree, 2, caps.BASIS_SIZE)
 
     def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
         labels = ["x", *(f"x^{k}" for k in range(2, self.degree + 1))]
@@ -81,7 +81,7 @@ class Exponential:
 
     def __post_init__(self) -> None:
         count = self.rates if isinstance(self.rates, int) else len(self.rates)
-        limits.whole_number("The number of rates", count, 1, limits.BASIS_SIZE)
+        caps.whole_number("The number of rates", count, 1, caps.BASIS_SIZE)
         if not isinstance(self.rates, int) and not all(rate and math.isfinite(rate) for rate in self.rates):
             raise ModelError(f"The rates of Exponential must be finite and not zero, not {self.rates}.")
 
@@ -111,7 +111,7 @@ class BSpline:
     pieces: int = 4
 
     def __post_init__(self) -> None:
-        limits.whole_number("pieces", self.pieces, 1, limits.BASIS_SIZE)
+        caps.whole_number("pieces", self.pieces, 1, caps.BASIS_SIZE)
 
     def expand(self, x: ca.SX, settings: ca.SX) -> Expansion:
         mean, spread, least, greatest = ca.vertsplit(settings)
@@ -132,7 +132,7 @@ class Functions:
     linear: bool = True
 
     def __post_init__(self) -> None:
-        limits.whole_number("The number of functions", len(self.functions), 1, limits.BASIS_SIZE)
+        caps.whole_number("The number of functions", len(self.functions), 1, caps.BASIS_SIZE)
         if self.linear and "x" in self.functions:
             raise ModelError("The linear term 'x' is added for you. Remove yours, or pass linear=False.")
 

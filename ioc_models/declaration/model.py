@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import casadi as ca
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.declaration.bases import Basis, Functions
 from ioc_models.declaration.expressions import as_column, per_name, refuse_nan, sides
 from ioc_models.declaration.record import (
@@ -166,7 +166,7 @@ class Model:
         self._penalties.append(penalty)
 
     def prior(self, expression: Any, mean: Any, deviation: Any) -> None:
-        """A normal prior on a function of the unknowns. State `noise=` in the fit, which it is weighed against."""
+        """A normal prior on a function of the unknowns. InnerState `noise=` in the fit, which it is weighed against."""
         spread = as_column(deviation, "The prior's deviation")
         if not spread.is_constant() or not float(ca.mmin(spread)) > 0:
             raise ModelError(f"A prior's deviation must be a positive number, not {deviation}.")
@@ -237,7 +237,7 @@ class Model:
         labels = [names] if isinstance(names, str) else list(names) if hasattr(names, "__len__") else []
         if not labels or not all(isinstance(label, str) and label.strip() for label in labels):
             raise ModelError(f"Give a name or a list of names, not {names!r}.")
-        limits.whole_number("The number of names", len(labels) + len(taken), 1, limits.NAMES)
+        caps.whole_number("The number of names", len(labels) + len(taken), 1, caps.NAMES)
         reserved = ("trial", "time") if self._transcription and taken is self._columns else ()
         seen = set()
         for label in labels:

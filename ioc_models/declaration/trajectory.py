@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import casadi as ca
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.declaration.model import Model, Names, Static
 from ioc_models.declaration.record import TIME_VARYING, Declaration, Kind, Symbol, scalars, stack, vector
 from ioc_models.declaration.transcriptions import Shooting, Transcription
@@ -86,7 +86,7 @@ class Trajectory(Model):
     def der(self, expression: Any, order: int = 1) -> ca.SX:
         """The time derivative of a path, or of any function of paths, states and time."""
         column = self._checked(expression, "The argument of m.der")
-        for _ in range(limits.whole_number("order", order, 0, limits.DERIVATIVE_ORDER)):
+        for _ in range(caps.whole_number("order", order, 0, caps.DERIVATIVE_ORDER)):
             varying = [symbol for symbol in self._symbols_in(column) if symbol.kind in TIME_VARYING]
             rates = stack(self._rate(symbol) for symbol in varying)
             column = ca.densify(ca.jtimes(column, vector(varying), rates)) if varying else 0 * column

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.errors import ModelError
 
 
@@ -15,7 +15,7 @@ class Shooting:
     integrator: Literal["rk4", "euler"] = "rk4"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "steps", limits.whole_number("steps", self.steps, 1, limits.STEPS))
+        object.__setattr__(self, "steps", caps.whole_number("steps", self.steps, 1, caps.STEPS))
         if self.integrator not in ("rk4", "euler"):
             raise ModelError(f'integrator must be "rk4" or "euler", not {self.integrator!r}.')
 
@@ -28,9 +28,9 @@ class PolynomialPath:
     nodes: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "degree", limits.whole_number("degree", self.degree, 1, limits.PATH_DEGREE))
+        object.__setattr__(self, "degree", caps.whole_number("degree", self.degree, 1, caps.PATH_DEGREE))
         nodes = max(32, 3 * self.degree) if self.nodes is None else self.nodes
-        object.__setattr__(self, "nodes", limits.whole_number("nodes", nodes, self.degree + 1, limits.QUADRATURE_NODES))
+        object.__setattr__(self, "nodes", caps.whole_number("nodes", nodes, self.degree + 1, caps.QUADRATURE_NODES))
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class BSplinePath:
     degree: int = 5
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pieces", limits.whole_number("pieces", self.pieces, 1, limits.SPLINE_PIECES))
-        object.__setattr__(self, "degree", limits.whole_number("degree", self.degree, 1, 9))
+        object.__setattr__(self, "pieces", caps.whole_number("pieces", self.pieces, 1, caps.SPLINE_PIECES))
+        object.__setattr__(self, "degree", caps.whole_number("degree", self.degree, 1, 9))
 
 
 Transcription: TypeAlias = Shooting | PolynomialPath | BSplinePath

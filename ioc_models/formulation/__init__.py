@@ -1,1 +1,1 @@
-"""Step 6: the inverse problem posed as one NLP."""
+"""The inverse problem posed as one NLP."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from ioc_models.declaration.record import stack
 from ioc_models.formulation.program import Labels, Program, scaled_variable
-from ioc_models.inverse.problem import Batch, InverseProblem, State
-from ioc_models.numerics.sensitivity import adjoint
+from ioc_models.inner.sensitivity import adjoint
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem
 from ioc_solvers import Array, Kernel
 from ioc_solvers.kkt import KktSystem
 from ioc_solvers.tape import SX_ARITHMETIC
@@ -42,7 +42,7 @@ class BatchTerms:
     program: Program
     problem: InverseProblem
     batch: Batch
-    state: State
+    state: InnerState
     system: KktSystem
     warm: bool
     suffix: str
@@ -71,7 +71,7 @@ class BatchTerms:
         shared = batch.index.repeat(len(batch) // len(batch.index), axis=0)
         if not batch.estimated:
             return shared
-        own = self.state.parameters[:, batch.index.shape[1] : batch.moving]
+        own = self.state.parameters[:, batch.estimates]
         scale = np.maximum(own.std(axis=0), 0.1 * np.abs(own).max(axis=0)) + ~own.any(axis=0)
         estimated = self.variables("estimated", range(batch.estimated), own, -np.inf, np.inf, scale)
         return np.hstack([shared, estimated])

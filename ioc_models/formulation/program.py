@@ -8,8 +8,8 @@ from functools import cache
 import casadi as ca
 import numpy as np
 
-from ioc_models.inverse.problem import InverseProblem
-from ioc_models.inverse.restrictions import Restrictions
+from ioc_models.problem.inverse import InverseProblem
+from ioc_models.problem.restrictions import Restrictions
 from ioc_solvers import Array, Assembly, Block, Iterate, Kernel, Nlp, Pattern, Solution, Solver
 from ioc_solvers.arrays import positive_or
 
@@ -50,8 +50,8 @@ class _Stack:
         return self._parts[0]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Built:
+@dataclass(frozen=True, eq=False)
+class RelaxedNlp:
     """`relaxed` lists the complementarity rows, whose upper bound is tightened from solve to solve."""
 
     nlp: Nlp
@@ -139,7 +139,7 @@ class Program:
                 row[members] = np.where(problem.restrictions.lower >= 0, 1 / scale, values / scale**2)[members]
                 self.linear_rows("scale", row[None], row @ values, row @ values)
 
-    def build(self, cost_scale: float, *, warm: bool = False, dense: bool = False) -> Built:
+    def build(self, cost_scale: float, *, warm: bool = False, dense: bool = False) -> RelaxedNlp:
         x, lower, upper, scale = self._variables.table()
         row_lower, row_upper, row_scale, multipliers = self._rows.table()
         assembly = Assembly(self._patterns, self._variables.size, self._rows.size, dense=dense)
@@ -151,7 +151,7 @@ class Program:
         blocks = {"variable_blocks": self._variables.blocks, "row_blocks": self._rows.blocks}
         nlp = Nlp(assembly, lower, upper, row_lower, row_upper, scale, row_scale, cost_scale, None, **blocks)
         start = self._primal_dual(nlp, x, at.rows[0], at.gradient[0], at.jacobian, multipliers) if warm else Iterate(x)
-        return Built(
+        return RelaxedNlp(
             nlp,
             replace(start, derivatives=at),
             np.concatenate([np.zeros(0, int), *(rows.ravel() for rows in self.relaxed)]),

@@ -10,7 +10,7 @@ from ioc_models.declaration.expressions import as_column, sides
 from ioc_models.declaration.record import stack
 from ioc_models.errors import ModelError, listed
 from ioc_models.formulation.batch_terms import BatchTerms
-from ioc_models.numerics.stationarity import metric_of
+from ioc_models.kkt_residual.stationarity import metric_of
 from ioc_solvers import Array, Kernel
 
 

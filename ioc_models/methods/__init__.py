@@ -1,1 +1,1 @@
-"""Step 7: the ways of estimating the unknowns."""
+"""The ways of estimating the unknowns, each a preset of the parts before it."""

@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.errors import ModelError
-from ioc_models.formulation.posed import Posed
-from ioc_models.inverse.geometry import linear_constraints
-from ioc_models.inverse.problem import InverseProblem
+from ioc_models.formulation.single_level import SingleLevel
+from ioc_models.kkt_residual.shape_rules import Scaling, ShapeRules
+from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
 from ioc_models.methods.method import Estimate, Job
 from ioc_models.methods.one_level import OneLevel, presolved, solve_one_level
-from ioc_models.numerics.shape_rules import Scaling, ShapeRules
+from ioc_models.problem.geometry import linear_constraints
+from ioc_models.problem.inverse import InverseProblem
 
 
 def _require_linear_statics(problem: InverseProblem, name: str, instead: str) -> None:
@@ -44,14 +45,14 @@ class ANIO:
         refuse_loss(job, "ANIO")
         _require_linear_statics(job.problem, "ANIO", "KKTResidual()")
 
-    def posed(self, job: Job) -> Posed:
+    def single_level(self, job: Job) -> SingleLevel:
         self._check(job)
-        return KKTResidual().posed(job)
+        return KKTResidual().single_level(job)
 
     def estimate(self, job: Job) -> Estimate:
         self._check(job)
         estimate = KKTResidual().estimate(job)
-        job.steps[-1] = replace(job.steps[-1], name="ANIO")
+        job.record.steps[-1] = replace(job.record.steps[-1], name="ANIO")
         return estimate
 
 
@@ -69,7 +70,7 @@ class NOP:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        limits.whole_number("random_starts", self.random_starts, 0, 1000)
+        caps.whole_number("random_starts", self.random_starts, 0, 1000)
         ShapeRules(self.normalisation)
 
     @property
@@ -80,21 +81,22 @@ class NOP:
         _require_linear_statics(job.problem, "NOP", "OneLevel()")
         return job.problem.with_estimated_sides() if self.estimate_sides else job.problem
 
-    def posed(self, job: Job) -> Posed:
-        return Posed(OneLevel(), self._problem(job), job.start or job.closed_form)
+    def single_level(self, job: Job) -> SingleLevel:
+        return SingleLevel(OneLevel(), self._problem(job), job.start or job.first.closed_form)
 
     def estimate(self, job: Job) -> Estimate:
         problem = self._problem(job)
         if self.random_starts:
             random = np.random.default_rng(self.seed)
             starts = (
-                job.at_recordings(random.uniform(-1, 1, len(problem.unknowns))) for _ in range(self.random_starts)
+                at_recordings(job.problem, random.uniform(-1, 1, len(problem.unknowns)))
+                for _ in range(self.random_starts)
             )
             estimates = [solve_one_level(job, start, problem, "NOP from a random start") for start in starts]
             return min(
                 estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
             )
-        start, restrictions = presolved(job, problem, job.start or job.closed_form), problem.restrictions
+        start, restrictions = presolved(job, problem, job.start or job.first.closed_form), problem.restrictions
         if start.solved:
             # Convexity rows with room to spare would only slow the solver, unless its answer turns out to need them.
             needed = (restrictions.kinds != "convexity") | (

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ioc_models.formulation.program import Program
-from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inner.minima import cheapest
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.one_level import polished
-from ioc_models.numerics.descent import Quadratic, Secant
-from ioc_models.numerics.minima import cheapest
-from ioc_models.numerics.refinement import Distance, estimate_own_values, refine
-from ioc_models.numerics.residuals import significant_rise
+from ioc_models.outer.distance import Distance, estimate_own_values, refine
+from ioc_models.outer.loop import Step
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.quadratic import Quadratic, Secant
+from ioc_models.problem.residuals import significant_rise
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -34,7 +35,7 @@ class _Outer:
 
     def value(self, x: Array) -> float:
         if not np.array_equal(x, self._tried[0]):
-            point, loss = self._distance.move(self.accepted, x.copy(), np.ones(len(x)), 1.0)
+            point, loss = self._distance.move(self.accepted, Step(x.copy(), np.ones(len(x)), x))
             if np.isfinite(loss) and any(batch.estimated for batch in self._problem.batches):
                 inner = estimate_own_values(self._problem, point)
                 point, loss = inner.here, inner.loss
@@ -83,12 +84,11 @@ class Bilevel:
             cheaper = on_cheapest(job.problem, estimate.point)
             if cheaper is None:
                 break
-            job.note("search for cheaper minima", "found some")
+            job.record.note("search for cheaper minima", "found some")
             estimate = replace(solve_nested(job, cheaper), held_to_cheapest=True)
         return estimate
 
 
-@np.errstate(all="ignore")
 def solve_nested(job: Job, start: Point) -> Estimate:
     problem, values = job.problem, start.values
     if any(batch.estimated for batch in problem.batches):
@@ -96,16 +96,19 @@ def solve_nested(job: Job, start: Point) -> Estimate:
     outer = _Outer(problem, start)
     lengths, dead = outer.model.column_scales(problem.unknowns.scale_groups)
     # One scaled unit of any unknown moves the predictions by at most about one spread.
-    scale = np.where(dead, positive_or(np.abs(values)), np.sqrt(problem.signal) / lengths)
+    scale = np.where(dead, positive_or(np.abs(values)), np.sqrt(problem.total_squares) / lengths)
     scale = np.minimum(scale, np.where(problem.unknowns.linear, np.inf, positive_or(np.abs(values), np.inf)))
     scale = np.minimum(scale, positive_or(problem.restrictions.upper - problem.restrictions.lower, np.inf))
     program = Program(problem.unknowns.names, values, scale, problem.restrictions)
     program.fix_free_scales(problem, values, scale)
     # The loss near its least value sets the tolerance, so that precise data get a precise answer.
-    built = program.build(max(outer.model.loss, 1e-6 * problem.signal), dense=True)
-    solution = job.solver.solve(replace(built.nlp, external=outer), built.start)
+    built = program.build(max(outer.model.loss, 1e-6 * problem.total_squares), dense=True)
+    try:
+        solution = job.solver.solve(replace(built.nlp, external=outer), built.start)
+    finally:
+        job.latest = outer.lowest[1]
     outer.gradient(solution.iterate.x)
-    job.note_solution("bilevel", solution)
+    job.record.note_solution("bilevel", solution)
     estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
     if solution.status == "limit":
         return estimate

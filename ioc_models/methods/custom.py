@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ioc_models.formulation.posed import Posed
 from ioc_models.formulation.protocol import Formulation
+from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.methods.method import Estimate, Job, failure_of
 
 
@@ -11,9 +11,9 @@ from ioc_models.methods.method import Estimate, Job, failure_of
 class Custom:
     formulation: Formulation
 
-    def posed(self, job: Job) -> Posed:
-        return Posed(self.formulation, job.problem, job.start or job.closed_form)
+    def single_level(self, job: Job) -> SingleLevel:
+        return SingleLevel(self.formulation, job.problem, job.start or job.first.closed_form)
 
     def estimate(self, job: Job) -> Estimate:
-        point, solution = job.solve(self.posed(job), type(self.formulation).__name__)
+        point, solution = job.solve(self.single_level(job), type(self.formulation).__name__)
         return Estimate(job.problem, point, stationary=False, nearest=False, failure=failure_of(solution))

@@ -7,12 +7,12 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.errors import ModelError
-from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.formulation.trial import Trial
+from ioc_models.kkt_residual.closed_form import closed_form
+from ioc_models.kkt_residual.identification_matrix import singular_weights
+from ioc_models.kkt_residual.stationarity import SLACK, at_recordings
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.numerics.closed_form import closed_form
-from ioc_models.numerics.identification_matrix import singular_weights
-from ioc_models.numerics.stationarity import SLACK
 
 
 def refuse_loss(job: Job, name: str) -> None:
@@ -44,22 +44,22 @@ class KKTResidual:
             ca.sumsqr(trial.stationarity(x, multipliers)) + ca.sumsqr(trial.complementarity(x, multipliers) / SLACK)
         )
 
-    def posed(self, job: Job) -> Posed:
+    def single_level(self, job: Job) -> SingleLevel:
         refuse_loss(job, "KKTResidual")
-        problem, start = job.problem, job.closed_form
+        problem, start = job.problem, job.first.closed_form
         # Stationarity says nothing of the unknowns that feasibility has settled.
         held = problem.restrictions.holding(~problem.unknowns.in_cost | problem.unknowns.in_equalities, start.values)
-        return Posed(self, problem, start, restrictions=held)
+        return SingleLevel(self, problem, start, restrictions=held)
 
     def estimate(self, job: Job) -> Estimate:
         refuse_loss(job, "KKTResidual")
         problem = job.problem
         if self.normalisation == "svd":
-            point = job.at_recordings(singular_weights(problem, job.closed_form.values, scaled=False)[0])
+            point = at_recordings(job.problem, singular_weights(problem, job.first.closed_form.values, scaled=False)[0])
         elif self.normalisation == "balanced" and job.start is None and problem.restrictions.declared is None:
-            point = job.closed_form
+            point = job.first.closed_form
         else:
             values = problem.guess if job.start is None else job.start.values
             point = closed_form(problem, values, self.normalisation, penalised=True)
-        job.note("KKT residual", "solved" if np.isfinite(point.values).all() else "not finite")
+        job.record.note("KKT residual", "solved" if np.isfinite(point.values).all() else "not finite")
         return Estimate(problem, point, stationary=False, nearest=False)

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.formulation.trial import Trial
-from ioc_models.inverse.problem import InverseProblem, Point
+from ioc_models.inner.solves import solve_all, warm_solve
 from ioc_models.methods.method import Estimate, Job, failure_of
-from ioc_models.numerics.forward import follow, solve_all
-from ioc_models.numerics.refinement import ROUGH, refine
-from ioc_models.numerics.residuals import significant_rise
-from ioc_models.numerics.unknown_limits import release_unreached
+from ioc_models.outer.distance import ROUGH, refine
+from ioc_models.outer.limits import release_unreached
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.residuals import significant_rise
 
 _PLAUSIBLE = 0.01  # a closed form that predicts within a tenth of the spread is worth starting from
 
@@ -27,8 +27,8 @@ class OneLevel:
         trial.require_optimal(x)
         trial.minimize_misfit(x)
 
-    def posed(self, job: Job) -> Posed:
-        return Posed(self, job.problem, job.start or job.closed_form)
+    def single_level(self, job: Job) -> SingleLevel:
+        return SingleLevel(self, job.problem, job.start or job.first.closed_form)
 
     def estimate(self, job: Job) -> Estimate:
         problem = job.problem
@@ -37,9 +37,9 @@ class OneLevel:
             # One step along the sensitivities carries the old solution over to the new data.
             return solve_one_level(job, refine(problem, start, iterations=1).here if start.solved else job.start)
         first = None
-        rough = solve_all(problem, job.closed_form, thorough=False, tolerance=1e-3)
-        if rough.solved and problem.loss_at(rough) < _PLAUSIBLE * problem.signal:
-            first = solve_one_level(job, job.closed_form)
+        rough = solve_all(problem, job.first.closed_form, thorough=False, tolerance=1e-3)
+        if rough.solved and problem.loss_at(rough) < _PLAUSIBLE * problem.total_squares:
+            first = solve_one_level(job, job.first.closed_form)
             if _verified_loss(first) <= problem.loss_at(rough) + significant_rise(problem, problem.loss_at(rough)):
                 return first
             if first.failure and job.chosen_solver:
@@ -51,7 +51,7 @@ class OneLevel:
 def solve_one_level(job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level") -> Estimate:
     """One solve. A start that is solved goes in with its duals, and on its active set."""
     problem = problem or job.problem
-    point, solution = job.solve(Posed(OneLevel(), problem, start, warm=start.solved), name)
+    point, solution = job.solve(SingleLevel(OneLevel(), problem, start, warm=start.solved), name)
     estimate = Estimate(problem, point, stationary=True, nearest=True, failure=failure_of(solution))
     # On a fixed active set, a solver that stops has only met the edge of that set.
     if not problem.has_inequalities or (estimate.failure and not start.solved):
@@ -68,7 +68,7 @@ def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:
     if not solved.solved:
         return start
     # The solver's tolerance is on the gradient, which a greater misfit makes steeper one standard error away.
-    misfit = problem.loss_at(solved) * problem.cells / problem.signal
+    misfit = problem.loss_at(solved) * problem.cells / problem.total_squares
     result = refine(problem, solved, precision=1e-9 / max(1.0, 40 * misfit) ** 0.5)
     job.note_descent("Gauss-Newton", result)
     return solve_all(problem, result.here)
@@ -79,11 +79,13 @@ def polished(job: Job, estimate: Estimate) -> Estimate:
     result = refine(estimate.problem, estimate.point, precision=1e-7)
     job.note_descent("Gauss-Newton polish", result)
     point = release_unreached(estimate.problem, result.here, refit=True)
-    return replace(estimate, point=point, failure=None if result.converged else estimate.failure)
+    return replace(estimate, point=point, failure=None if result.settled else estimate.failure)
 
 
 def _verified_loss(estimate: Estimate) -> float:
     """Infinite unless the solver succeeded and every trajectory is a minimum."""
     pairs = zip(estimate.problem.batches, estimate.point.states)
-    minima = estimate.failure is None and all(follow(batch, state, iterations=4).solved.all() for batch, state in pairs)
+    minima = estimate.failure is None and all(
+        warm_solve(batch, state, iterations=4).solved.all() for batch, state in pairs
+    )
     return estimate.problem.loss_at(estimate.point) if minima else np.inf

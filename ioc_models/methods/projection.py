@@ -7,21 +7,21 @@ from typing import Literal
 import casadi as ca
 import numpy as np
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.errors import ModelError
-from ioc_models.formulation.posed import Posed
+from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.formulation.trial import Trial
-from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.methods.method import Estimate, Job, failure_of
-from ioc_models.methods.one_level import OneLevel
-from ioc_models.numerics.identification_matrix import (
+from ioc_models.kkt_residual.identification_matrix import (
     identification_factor,
     on_unit_sum,
     singular_weights,
     weight_positions,
 )
-from ioc_models.numerics.refinement import refine, rescaled
-from ioc_models.numerics.stationarity import StationarityResidual
+from ioc_models.kkt_residual.stationarity import StationarityResidual, at_recordings
+from ioc_models.methods.method import Estimate, Job, failure_of
+from ioc_models.methods.one_level import OneLevel
+from ioc_models.outer.distance import refine, rescaled
+from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_solvers import Array, Kernel, Solution
 from ioc_solvers.arrays import positive_or
 
@@ -48,7 +48,7 @@ def normalised(problem: InverseProblem, point: Point) -> Point:
     return Point(point.values * factors, [rescaled(b, s, factors) for b, s in zip(problem.batches, point.states)])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class _Determinant:
     """Equation 6 as printed, det(JᵀJ) = 0, but with scaled columns."""
 
@@ -76,29 +76,32 @@ class Projection:
     form: Literal["null vector", "determinant"] = "null vector"
 
     def __post_init__(self) -> None:
-        limits.whole_number("starts", self.starts, 1, 1000)
+        caps.whole_number("starts", self.starts, 1, 1000)
         if self.form not in ("null vector", "determinant"):
             raise ModelError(f'form must be "null vector" or "determinant", not {self.form!r}.')
 
-    def posed(self, job: Job) -> Posed:
+    def single_level(self, job: Job) -> SingleLevel:
         if self.form == "determinant":
             raise ModelError("The determinant form cannot be exported. Export Projection() without form=.")
-        return self._posed_from(job.problem, next(self._starts(job)))
+        return self._single_level_from(job.problem, next(self._starts(job)))
 
-    def _posed_from(self, problem: InverseProblem, start: Point) -> Posed:
+    def _single_level_from(self, problem: InverseProblem, start: Point) -> SingleLevel:
         """The one-level problem with the scaled weights on the unit sphere."""
         free, positions = with_free_signs(problem), weight_positions(problem)
         lengths = positive_or(
             np.linalg.norm(identification_factor(problem, problem.at_recordings(start.values)), axis=0)
         )
         lengths /= np.linalg.norm(lengths * start.values[positions])
-        posed = Posed(OneLevel(), free, start, weight_scale=1 / lengths)
+        single_level = SingleLevel(OneLevel(), free, start, weight_scale=1 / lengths)
         weights = ca.SX.sym("weight", len(positions))
         sphere = Kernel(weights, ca.SX(0, 1), ca.SX(0), ca.sumsqr(weights * ca.DM(lengths)))
-        posed.program.add(
-            sphere, positions[None], np.zeros((1, 0)), posed.program.rows("unit_length", [range(1)], 1.0, 1.0)[None]
+        single_level.program.add(
+            sphere,
+            positions[None],
+            np.zeros((1, 0)),
+            single_level.program.rows("unit_length", [range(1)], 1.0, 1.0)[None],
         )
-        return posed
+        return single_level
 
     def estimate(self, job: Job) -> Estimate:
         problem = job.problem
@@ -106,7 +109,9 @@ class Projection:
             results = [self._by_determinant(job)]
         else:
             starts = zip(range(self.starts), self._starts(job))
-            results = [job.solve(self._posed_from(problem, start), f"projection, start {k + 1}") for k, start in starts]
+            results = [
+                job.solve(self._single_level_from(problem, start), f"projection, start {k + 1}") for k, start in starts
+            ]
         solved = [result for result in results if result[1].status == "solved"] or results
         least = min(solution.cost for _, solution in solved)
         point, solution = next((r for r in solved if r[1].cost <= least + 1e-9 * abs(least)), solved[0])
@@ -115,16 +120,16 @@ class Projection:
         )
 
     def _starts(self, job: Job) -> Iterator[Point]:
-        problem, values = job.problem, job.closed_form.values
+        problem, values = job.problem, job.first.closed_form.values
         if job.start is not None:
             yield job.start
         choices = singular_weights(problem, values, scaled=True)
-        yield job.at_recordings(choices[0])
+        yield at_recordings(job.problem, choices[0])
         feasible = job.best_solved_start()
         if feasible.solved:
             yield refine(problem, feasible).here
-        yield job.at_recordings(singular_weights(problem, values, scaled=False)[0])
-        yield from (job.at_recordings(choice) for choice in choices[1:2])
+        yield at_recordings(job.problem, singular_weights(problem, values, scaled=False)[0])
+        yield from (at_recordings(job.problem, choice) for choice in choices[1:2])
         random = np.random.default_rng(0)
         while True:
             pushed = problem.at_recordings(values)
@@ -139,7 +144,7 @@ class Projection:
 
     def _by_determinant(self, job: Job) -> tuple[Point, Solution]:
         problem, positions = job.problem, weight_positions(job.problem)
-        batch, start = problem.batches[0], job.closed_form
+        batch, start = problem.batches[0], job.first.closed_form
         if (
             sum(map(len, problem.batches)) > 1
             or batch.family.row_count
@@ -152,6 +157,6 @@ class Projection:
             )
         lengths = positive_or(np.linalg.norm(identification_factor(problem, start), axis=0))
         held = replace(problem, restrictions=problem.restrictions.holding(np.ones(len(positions), bool), start.values))
-        posed = Posed(_Determinant(problem.unknowns.names, lengths / lengths.max()), held, start)
-        point, solution = job.solve(posed, "projection by determinant")
+        single_level = SingleLevel(_Determinant(problem.unknowns.names, lengths / lengths.max()), held, start)
+        point, solution = job.solve(single_level, "projection by determinant")
         return problem.moved(point, singular_weights(problem, start.values, scaled=True, point=point)[0]), solution

@@ -1,1 +1,1 @@
-"""Step 9: the fit, and what users read, draw and keep of it."""
+"""What is read off a verified estimate: predictions, shares and terms."""

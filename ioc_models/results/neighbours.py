@@ -3,7 +3,7 @@
 import numpy as np
 
 from ioc_models.data.matching import matched_values
-from ioc_models.inverse.problem import Batch, State
+from ioc_models.problem.inverse import Batch, InnerState
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -17,7 +17,7 @@ def _conditions(batch: Batch) -> Array:
 class Neighbours:
     """Finds, for new trials of a fitted model, the fitted trial with the nearest givens and matched values."""
 
-    def __init__(self, batch: Batch, state: State) -> None:
+    def __init__(self, batch: Batch, state: InnerState) -> None:
         self._batch, self._state = batch, state
         self._conditions = _conditions(batch)
         size = np.abs(self._conditions).max(axis=0)
@@ -40,11 +40,11 @@ class Neighbours:
             nearest[others] = (((conditions[others, None] - known) / self._scale) ** 2).sum(axis=2).argmin(axis=1)
         return np.asarray(nearest)
 
-    def start(self, batch: Batch, values: Array) -> tuple[State, State]:
+    def start(self, batch: Batch, values: Array) -> tuple[InnerState, InnerState]:
         """The neighbours' solutions, and the same trajectories at this batch's parameters."""
         conditions = _conditions(batch)
         nearest = self._nearest(batch, conditions)
         source, parameters = self._state.take(nearest), batch.with_values(values).copy()
-        own, count = slice(batch.index.shape[1], batch.moving), batch.estimated
+        own, count = batch.estimates, batch.estimated
         parameters[:, own] = source.parameters[:, own] + conditions[:, :count] - self._conditions[nearest, :count]
-        return source, State(parameters, source.iterates, np.zeros(len(batch), bool))
+        return source, InnerState(parameters, source.iterates, np.zeros(len(batch), bool))

@@ -14,31 +14,31 @@ from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.text import are_alike
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, ModelError, listed
-from ioc_models.inverse.binding import at_neutral, batches_of, experiment_of
-from ioc_models.inverse.experiment import Experiment
-from ioc_models.inverse.problem import Batch, Point, State
-from ioc_models.inverse.sampling import Sampler
-from ioc_models.numerics.forward import follow, solve_batch, strictly
-from ioc_models.numerics.minima import solve_cold
-from ioc_models.numerics.refinement import estimate_own_values
-from ioc_models.numerics.sensitivity import response, sensitivity, tangent_at
-from ioc_models.numerics.transfer import joined
+from ioc_models.inner.minima import solve_cold
+from ioc_models.inner.sensitivity import response, sensitivity, tangent_at
+from ioc_models.inner.solves import solve_batch, strictly, warm_solve
+from ioc_models.outer.distance import estimate_own_values
+from ioc_models.problem.binding import at_neutral, batches_of, experiment_of
+from ioc_models.problem.experiment import Experiment
+from ioc_models.problem.inverse import Batch, InnerState, Point
+from ioc_models.problem.sampling import Sampler
 from ioc_models.results.neighbours import Neighbours
 from ioc_models.results.solved import Solved, visible_columns
+from ioc_models.starts.transfer import joined
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 
 
-def _approached(batch: Batch, source: State, target: State, thorough: bool) -> State:
+def _approached(batch: Batch, source: InnerState, target: InnerState, thorough: bool) -> InnerState:
     """From a neighbour's solution. Where one leap fails, the conditions change in steps."""
-    state = follow(batch, target, iterations=25)
+    state = warm_solve(batch, target, iterations=25)
     pending = np.flatnonzero(~state.solved)
     if not pending.size:
         return state
     part, walked, goal = batch.take(pending), source.take(pending), target.parameters[pending]
     first = walked.parameters
     for fraction in np.linspace(0, 1, 9)[1:-1]:
-        step = follow(part, replace(walked, parameters=first + fraction * (goal - first)), 1e-3, iterations=15)
+        step = warm_solve(part, replace(walked, parameters=first + fraction * (goal - first)), 1e-3, iterations=15)
         walked = walked.with_trials(np.flatnonzero(step.solved), step.take(step.solved))
     reached = solve_batch(part, replace(walked, parameters=goal), thorough=thorough)
     lost = np.flatnonzero(~reached.solved & thorough)
@@ -64,7 +64,7 @@ class Predictor:
     def __init__(self, verified: Verified, declaration: Declaration, frame: pd.DataFrame, number: int | None) -> None:
         """`number` is the fit's experiment with this declaration, if there is one."""
         problem = self._problem = verified.problem
-        self._verified, self.experiment = verified, experiment_of(declaration, frame)
+        self.verified, self.experiment = verified, experiment_of(declaration, frame)
         index = self.experiment.index(problem.unknowns.position)
         self._spreads = problem.spreads
         batches = batches_of(0, self.experiment, index, problem.unknowns.settings, self._spreads, problem.noise)
@@ -75,7 +75,6 @@ class Predictor:
         self._batches = [at_neutral(batch, owner_scale, problem.unknowns.settings) for batch in batches]
         _require_evidence(self.experiment, batches[0].estimated)
 
-    @np.errstate(all="ignore")
     def solve(self, values: Array, *, thorough: bool = True) -> Solved:
         states = []
         for batch in self._batches:
@@ -85,28 +84,27 @@ class Predictor:
                 state = solve_cold(batch, batch.with_values(values))
             if batch.estimated and state.solved.all():
                 problem = replace(self._problem, batches=[batch])
-                state = follow(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
+                state = warm_solve(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
             states.append(strictly(batch, state))
         return Solved(self.experiment, self._batches, states)
 
-    @np.errstate(all="ignore")
     def undetermined(self, solved: Solved, names: Sequence[str]) -> dict[str, str]:
         """The columns that change with unknowns that the data left open, each with the trials where they do."""
-        directions, problem = self._verified.information.open, self._problem
+        directions, problem = self.verified.information.open, self._problem
         found: dict[str, str] = {}
         for batch, state in zip(solved.batches, solved.states) if directions.size else ():
             sampler = Sampler(batch.direct, batch.recording, tuple(names))
             values = sampler.values(state.iterates.x, state.parameters)
             jacobian = response(batch, state, sampler, tangent_at(batch, state)[0])
             trial = np.repeat(sampler.trial, len(names))
-            direct, through_own = np.split(jacobian, [batch.index.shape[1]], axis=1)
+            direct, through_own = np.split(jacobian, [batch.shared], axis=1)
             if batch.estimated and (own := sensitivity(problem, batch, state).tangent.own) is not None:
                 # A trial's estimates follow, as an unrecorded current does when its unit is left open.
                 direct = direct - np.einsum("ri,rij->rj", through_own, own[trial, :, :-1])
             effects = batch.spread_out(direct, trial, len(directions)) @ directions
             spreads = np.array([self._spreads.get(name, np.abs(v).max() or 1.0) for name, v in zip(names, values.T)])
             # A step of this length along a determined direction would move the fitted trials by their whole spread.
-            moved = np.abs(effects).max(axis=1).reshape(values.shape) * np.sqrt(problem.signal) / spreads > 1e-4
+            moved = np.abs(effects).max(axis=1).reshape(values.shape) * np.sqrt(problem.total_squares) / spreads > 1e-4
             for name, flags in zip(names, moved.T & state.solved[sampler.trial]):
                 if flags.any():
                     found.setdefault(name, batch.recording.named(np.unique(sampler.trial[flags])))

@@ -9,17 +9,17 @@ import pandas as pd
 from ioc_models.data.columns import find_columns
 from ioc_models.declaration.record import Declaration
 from ioc_models.errors import FitError
-from ioc_models.inverse.experiment import Experiment
-from ioc_models.inverse.problem import Batch, State
-from ioc_models.inverse.sampling import Sampler
+from ioc_models.problem.experiment import Experiment
+from ioc_models.problem.inverse import Batch, InnerState
+from ioc_models.problem.sampling import Sampler
 from ioc_solvers import Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Solved:
     experiment: Experiment
     batches: Sequence[Batch]
-    states: Sequence[State]
+    states: Sequence[InnerState]
 
     def require_minima(self) -> None:
         for batch, state in zip(self.batches, self.states):

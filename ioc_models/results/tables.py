@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ioc_models.direct.paths import Legendre, PathLayout
 from ioc_models.errors import ModelError
+from ioc_models.transcription.paths import Legendre, PathLayout
 from ioc_models.verification.verdict import Verified
 
 

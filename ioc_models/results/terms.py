@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ioc_models.data.columns import find_columns, numbers
 from ioc_models.errors import ModelError
-from ioc_models.inverse.free_forms import FreeForms
+from ioc_models.problem.free_forms import FreeForms
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ioc_models import limits
+from ioc_models import caps
 
 _INDEX = "fit.json"
 
@@ -36,7 +36,7 @@ def pack(content: dict[str, Any]) -> bytes:
 
 def unpack(data: bytes) -> Any:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(entry.file_size for entry in archive.filelist) > 4 * limits.FILE_BYTES:
+        if sum(entry.file_size for entry in archive.filelist) > 4 * caps.FILE_BYTES:
             raise ValueError("it would unpack to more than the limit")
 
         def decode(value: dict[str, Any]) -> Any:

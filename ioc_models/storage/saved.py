@@ -7,7 +7,7 @@ import zlib
 from functools import lru_cache
 from pathlib import Path
 
-from ioc_models import limits
+from ioc_models import caps
 from ioc_models.errors import DataError
 from ioc_models.storage import version1, version2
 from ioc_models.storage.archive import pack, unpack
@@ -25,7 +25,7 @@ def write_file(saved: Saved, path: str | os.PathLike[str]) -> None:
 
 def read_file(path: str | os.PathLike[str]) -> Saved:
     try:
-        if Path(path).stat().st_size > 4 * limits.FILE_BYTES:
+        if Path(path).stat().st_size > 4 * caps.FILE_BYTES:
             raise ValueError("it is too large")
         content = unpack(Path(path).read_bytes())
         if content["format"] != FORMAT:

@@ -1,16 +1,19 @@
 """Format version 1, of release 0.1.0. Its parts are translated to those of version 2.
 
-It lacks the reconstructed trajectories and the rules of a free-form cost, so those are worked out again.
+It lacks the reconstructed trajectories, the rules of a free-form cost and the test of the residuals, so those are worked out again.
 """
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from ioc_models.inverse.reconstruction import reconstructed
-from ioc_models.numerics.shape_rules import ShapeRules, with_shape_rules
+from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
+from ioc_models.problem.whiteness import leaves_only_noise
+from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.storage import version2
+from ioc_models.verification.notes import notes_on_doubts
 
 
 def _model(text: str) -> str:
@@ -71,6 +74,8 @@ def _diagnostics(saved: dict[str, Any]) -> dict[str, Any]:
 
     unique = saved["uniqueness"]
     return saved | {
+        "confirmed": False,
+        "explained": False,
         "optimality": [*map(_cell, ordered(saved["optimality"], "trials minima saddles flat unsolved"))],
         "identifiability": ordered(saved["identifiability"], "rank free undetermined trade_offs"),
         "uniqueness": unique and ordered(unique, "problems blocks identifiable open_slopes"),
@@ -81,11 +86,18 @@ def _diagnostics(saved: dict[str, Any]) -> dict[str, Any]:
 def read(content: dict[str, Any]) -> version2.Saved:
     content = content | {
         "experiments": [saved | {"model": _model(saved["model"])} for saved in content["experiments"]],
+        "method": content["method"]
+        | ({"name": "Search"} if content["method"] == {"name": "Default", "options": {}} else {}),
         "diagnostics": _diagnostics(content["diagnostics"]),
     }
-    problem = reconstructed(version2.bound(content, _table))
+    problem = reconstructed(replace(version2.bound(content, _table), stated_noise=frozenset()))
     if problem.unknowns.free_forms:
         problem = with_shape_rules(problem, ShapeRules(content["rules"]["normalisation"], content["rules"]["convex"]))[
             0
         ]
-    return version2.fitted(problem, content)
+    saved = version2.fitted(problem, content)
+    verified = saved.verified
+    explained = leaves_only_noise(verified.problem, verified.point)
+    notes = (*notes_on_doubts(explained, explained, timed_out=False), *verified.diagnostics.notes)
+    diagnostics = replace(verified.diagnostics, confirmed=explained, explained=explained, notes=notes)
+    return replace(saved, verified=replace(verified, diagnostics=diagnostics))

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from ioc_models.declaration.text import from_text, tape_from_json, tape_to_json, to_text
-from ioc_models.inverse.binding import bind
-from ioc_models.inverse.geometry import geometry_of
-from ioc_models.inverse.losses import Loss
-from ioc_models.inverse.problem import InverseProblem, Point, State
-from ioc_models.inverse.uniqueness import Uniqueness
 from ioc_models.methods.additive import ANIO, NOP
 from ioc_models.methods.bilevel import Bilevel
-from ioc_models.methods.default import Default
 from ioc_models.methods.kkt_residual import KKTResidual
-from ioc_models.methods.method import Step
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
-from ioc_models.numerics.transfer import joined
+from ioc_models.methods.search import Search
+from ioc_models.problem.binding import bind
+from ioc_models.problem.geometry import geometry_of
+from ioc_models.problem.inverse import InnerState, InverseProblem, Point
+from ioc_models.problem.losses import Loss
+from ioc_models.problem.uniqueness import Uniqueness
+from ioc_models.record import Step
+from ioc_models.starts.transfer import joined
 from ioc_models.storage.tables import cell_from_plain, cell_to_plain, table_from_plain, table_to_plain
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
@@ -28,8 +28,9 @@ from ioc_models.verification.verdict import Verified
 from ioc_solvers import Iterates
 
 _METHODS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Default, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
+    kind.__name__: kind for kind in (Search, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
 }
+_RULES: dict[str, Any] = {type(rule).__name__: type(rule) for rule in Search().starts}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,27 @@ class Saved:
     method_name: str
 
 
-def _solutions(state: State) -> dict[str, Any]:
+def _options(method: object) -> dict[str, Any] | None:
+    """The arguments of methods and rules are public, so they keep their names."""
+    if isinstance(method, Search):
+        rules = [[type(rule).__name__, vars(rule)] for rule in method.starts if type(rule) in _RULES.values()]
+        return (
+            {"starts": rules, "budget": method.budget, "seed": method.seed}
+            if len(rules) == len(method.starts)
+            else None
+        )
+    return vars(method) if type(method) in _METHODS.values() else None
+
+
+def _method(name: str, options: dict[str, Any] | None) -> object:
+    if options and name == "Search":
+        options = options | {
+            "starts": [_RULES[rule](**{key: _tuples(value) for key, value in own.items()}) for rule, own in options["starts"]]
+        }
+    return None if options is None else _METHODS[name](**options)
+
+
+def _solutions(state: InnerState) -> dict[str, Any]:
     iterates = state.iterates
     arrays = {"x": iterates.x, "multipliers": iterates.multipliers, "active": iterates.active}
     return {"parameters": state.parameters, "solved": state.solved, **arrays}
@@ -67,6 +88,8 @@ def _diagnostics(diagnostics: Diagnostics) -> dict[str, Any]:
     return {
         "problems": diagnostics.problems,
         "notes": diagnostics.notes,
+        "confirmed": diagnostics.confirmed,
+        "explained": diagnostics.explained,
         "loss": diagnostics.loss,
         "relative_error": diagnostics.relative_error,
         "errors": list(diagnostics.errors.items()),
@@ -87,13 +110,13 @@ def write(saved: Saved, table: Any = table_to_plain) -> dict[str, Any]:
     verified, method = saved.verified, saved.method
     problem, rows = verified.problem, verified.problem.restrictions
     return {
-        # A method's arguments are public, so they keep their names.
-        "method": {"name": saved.method_name, "options": vars(method) if type(method) in _METHODS.values() else None},
+        "method": {"name": saved.method_name, "options": _options(method)},
         "loss": problem.loss and tape_to_json(problem.loss.residual, problem.loss.value),
         "names": problem.unknowns.names,
         "values": verified.point.values,
         "guess": problem.guess,
         "rows": {"matrix": rows.matrix, "lower": rows.row_lower, "upper": rows.row_upper, "kinds": rows.kinds},
+        "stated_noise": sorted(problem.stated_noise),
         "gauge_directions": problem.gauge_directions,
         "linear_geometry": problem.geometry is not None,
         "experiments": [_experiment(verified, number, table) for number in range(len(problem.experiments))],
@@ -118,7 +141,7 @@ def _point(problem: InverseProblem, content: dict[str, Any], key: str) -> Point:
         saved = content["experiments"][batch.experiment]
         arrays = saved[key] or saved["fitted"]
         iterates = Iterates(arrays["x"], arrays["multipliers"], arrays["active"])
-        state = State(arrays["parameters"], iterates, arrays["solved"]).take(batch.trials)
+        state = InnerState(arrays["parameters"], iterates, arrays["solved"]).take(batch.trials)
         if (
             state.iterates.x.shape != (len(batch), batch.family.size)
             or state.parameters.shape != batch.parameters.shape
@@ -142,6 +165,8 @@ def fitted(problem: InverseProblem, content: dict[str, Any]) -> Saved:
     diagnostics = Diagnostics(
         tuple(evidence["problems"]),
         tuple(evidence["notes"]),
+        evidence["confirmed"],
+        evidence["explained"],
         evidence["loss"],
         evidence["relative_error"],
         dict(evidence["errors"]),
@@ -151,8 +176,8 @@ def fitted(problem: InverseProblem, content: dict[str, Any]) -> Saved:
         tuple(Step(*step) for step in evidence["steps"]),
         partial(search_cheaper, problem, shown),
     )
-    name, options = content["method"]["name"], content["method"]["options"]
-    method = None if options is None else _METHODS[name](**options)
+    name = content["method"]["name"]
+    method = _method(name, content["method"]["options"])
     return Saved(Verified(problem, point, shown, diagnostics), method, name)
 
 
@@ -177,6 +202,7 @@ def read(content: dict[str, Any], table: Any = table_from_plain) -> Saved:
         batches=batches,
         restrictions=restrictions,
         guess=content["guess"],
+        stated_noise=frozenset(content["stated_noise"]),
         gauge_directions=content["gauge_directions"],
         geometry=geometry_of(batches, spreads) if content["linear_geometry"] else None,
     )

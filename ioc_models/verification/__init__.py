@@ -1,1 +1,1 @@
-"""Step 8: whether an estimate can be trusted, and what the data determine."""
+"""Whether an estimate can be trusted, and what the data determine. It changes no answer."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.numerics.minima import cheapest, costs_of
+from ioc_models.inner.minima import cheapest, costs_of
+from ioc_models.problem.inverse import InverseProblem, Point
 
 _SEARCHED = {True: 200, False: 10}  # rows of a static table, and trials otherwise
 

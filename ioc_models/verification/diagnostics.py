@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from ioc_models.inverse.uniqueness import Uniqueness
-from ioc_models.methods.method import Step
+from ioc_models.problem.uniqueness import Uniqueness
+from ioc_models.record import Step, entry_point
 from ioc_models.verification.cheaper_minima import CheaperMinima
 from ioc_models.verification.identifiability import Identifiability
 
@@ -30,6 +30,8 @@ class Diagnostics:
 
     problems: tuple[str, ...]
     notes: tuple[str, ...]
+    confirmed: bool  # it is exact, or leaves only noise, or an independent start reached it too
+    explained: bool  # the residuals are no larger and no more systematic than the noise allows
     loss: float
     relative_error: float
     errors: dict[str, float]
@@ -52,4 +54,5 @@ class Diagnostics:
     @cached_property
     def cheaper_minima(self) -> CheaperMinima:
         """The search runs on first use, since the verdict does not depend on it."""
-        return self.search()
+        with entry_point():
+            return self.search()

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.numerics.descent import Quadratic
-from ioc_models.numerics.forward import follow, linearised
-from ioc_models.numerics.residuals import forward_errors, significant_rise
-from ioc_models.numerics.sensitivity import reference_lengths, sensitivity
+from ioc_models.inner.sensitivity import reference_lengths, sensitivity
+from ioc_models.inner.solves import linearised, warm_solve
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.quadratic import Quadratic
+from ioc_models.problem.residuals import forward_errors, significant_rise
 from ioc_solvers import Array
 from ioc_solvers.arrays import connected
 from ioc_solvers.decompositions import free_directions, null_space, svd, triangular
@@ -32,7 +32,7 @@ class Identifiability:
     trade_offs: tuple[tuple[str, ...], ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Information:
     """The local model of the loss, and directions in the values: those that the data leave open, and the others.
 
@@ -112,7 +112,7 @@ def _is_level(problem: InverseProblem, point: Point, model: Quadratic, direction
     values = point.values + direction * np.sqrt(100 * tolerance / rise)
     if (values < problem.restrictions.lower).any() or (values > problem.restrictions.upper).any():
         return False
-    states = [follow(batch, state) for batch, state in zip(problem.batches, problem.moved(point, values).states)]
+    states = [warm_solve(batch, state) for batch, state in zip(problem.batches, problem.moved(point, values).states)]
     moved = Point(values, states)
     return moved.solved and problem.loss_at(moved) - problem.restrictions.penalty(values) < model.loss + tolerance
 
@@ -126,7 +126,6 @@ def _with_usual_weights(problem: InverseProblem, point: Point, model: Quadratic)
     return replace(model, gram=weight * _local_model(replace(problem, loss=None), point)[0].gram)
 
 
-@np.errstate(all="ignore")
 def information_at(problem: InverseProblem, point: Point) -> Information:
     """Sensitivities see one side of a kink. A fit at the edge of a level stretch of the loss is open on the other."""
     model, factor = _local_model(problem, point)

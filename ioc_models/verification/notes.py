@@ -7,9 +7,9 @@ import numpy as np
 
 from ioc_models.data.columns import find_columns
 from ioc_models.errors import listed
-from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.uniqueness import Uniqueness
-from ioc_models.numerics.residuals import is_exact
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.residuals import is_exact
+from ioc_models.problem.uniqueness import Uniqueness
 from ioc_models.verification.identifiability import Identifiability
 
 
@@ -40,6 +40,27 @@ def _misspelt(problem: InverseProblem) -> list[str]:
                 for name in difflib.get_close_matches(label, absent, 1, 0.8):
                     notes.append(f"{name!r} counts as not recorded. If the column {label!r} holds it, rename that.")
     return notes[:3]
+
+
+def notes_on_doubts(confirmed: bool, explained: bool, timed_out: bool) -> list[str]:
+    notes = []
+    if timed_out:
+        notes.append(
+            "Unconfirmed: the time limit ended the fit, so these may not be the best values, and the intervals may not "
+            "hold. Raise time_limit, or go on with start=this fit."
+        )
+    elif not confirmed:
+        notes.append(
+            "Unconfirmed: no second start reached this fit, so a better one may exist. Try ioc.Search(budget=100), "
+            "or give the unknowns a guess or bounds."
+        )
+    if not explained:
+        notes.append(
+            "Unexplained: the residuals are larger or more systematic than noise, so these are at most this model's "
+            "best values. Look at ioc.plots.residuals(fit) for a missing cost or constraint, and check any noise= "
+            "that you stated."
+        )
+    return notes
 
 
 def notes_on(

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from ioc_models.errors import listed
-from ioc_models.inverse.problem import InverseProblem, Point
-from ioc_models.inverse.uniqueness import Uniqueness, check_theorem
-from ioc_models.methods.method import Estimate, Job
-from ioc_models.numerics.forward import UNSOLVED, kinds_of
-from ioc_models.numerics.refinement import refine
-from ioc_models.numerics.residuals import forward_errors
-from ioc_models.numerics.valleys import find_valley
+from ioc_models.inner.solves import UNSOLVED, kinds_of
+from ioc_models.methods.settling import Settled
+from ioc_models.outer.distance import refine
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.residuals import forward_errors
+from ioc_models.problem.uniqueness import Uniqueness, check_theorem
+from ioc_models.problem.whiteness import leaves_only_noise
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
-from ioc_models.verification.notes import notes_on
-from ioc_models.verification.settling import pinned, settled
+from ioc_models.verification.notes import notes_on, notes_on_doubts
+from ioc_models.verification.unlimited import unlimited_unknowns
 from ioc_solvers import Array
 
 _NO_FIT = 1.5  # pure noise gives an error of about one spread
@@ -27,7 +27,7 @@ _NEGLIGIBLE = 1e-3  # a forward error below this fraction of the spread needs no
 _MUCH_WORSE = {False: 1.5, True: 3.0}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Verified:
     """`point` is the estimate. `shown` is what `predict` returns, which differs where matched values were estimated."""
 
@@ -107,11 +107,8 @@ def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float])
     return check_theorem(geometry, float(np.sqrt(squares / max(freedom, 1))) if point.solved else 0.0)
 
 
-@np.errstate(all="ignore")
-def verify(estimate: Estimate, job: Job) -> Verified:
-    problem = estimate.problem
-    point = settled(estimate)
-    shown = pinned(problem, point)
+def verify(answer: Settled) -> Verified:
+    estimate, point, shown, problem = answer.estimate, answer.point, answer.shown, answer.estimate.problem
     optimality, not_minima = _optimality(problem, shown)
     errors, error = forward_errors(problem.batches, shown.states, problem.spreads)
     information = information_at(problem, point)
@@ -127,10 +124,8 @@ def verify(estimate: Estimate, job: Job) -> Verified:
             f"The predictions miss by {error:.0%} of the data's spread, far worse than each column's mean would. "
             "Check the units and signs of the columns and givens, and look for a missing constraint or cost."
         )
-    unlimited = estimate.unlimited
-    if unlimited is None:
-        valley = find_valley(problem, job.best_solved_start, point) if estimate.nearest and not problems else None
-        unlimited = valley.unlimited(point) if valley else ()
+    at_best = estimate.nearest and not problems and not estimate.timed_out
+    unlimited = unlimited_unknowns(problem, point, information.model) if at_best else ()
     summary, unsound = information.summary, set(unlimited)
     if uniqueness and not uniqueness.ok:
         sound = {name for block in uniqueness.identifiable for name in block}
@@ -138,10 +133,15 @@ def verify(estimate: Estimate, job: Job) -> Verified:
     if unsound:
         undetermined = unsound.union(summary.undetermined)
         summary = replace(summary, undetermined=tuple(n for n in problem.unknowns.names if n in undetermined))
-    notes = (*estimate.notes, *notes_on(problem, shown, information.summary, unlimited, uniqueness, error))
+    explained = leaves_only_noise(problem, point)
+    confirmed = (explained or estimate.agreed) and not (estimate.timed_out or problems)
+    doubts = [] if problems else notes_on_doubts(confirmed, explained, estimate.timed_out)
+    notes = (*doubts, *estimate.notes, *notes_on(problem, shown, information.summary, unlimited, uniqueness, error))
     diagnostics = Diagnostics(
         tuple(problems),
         notes,
+        confirmed,
+        explained,
         problem.loss_at(point),
         error,
         errors,

@@ -10,7 +10,7 @@ from ioc_solvers.arrays import Array, Scatter, flat_index, join
 from ioc_solvers.kernel import Kernel
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """A kernel, repeated. Row r of each array belongs to repeat r.
 
@@ -78,13 +78,16 @@ class Assembly:
     """Sums patterns into a cost and `row_count` constraints of `size` variables.
 
     The Hessian's structure always has the diagonal, and with `dense` the whole upper triangle.
+    `extra` names further entries of it, each as column · size + row.
     """
 
-    def __init__(self, patterns: Sequence[Pattern], size: int, row_count: int, *, dense: bool = False) -> None:
+    def __init__(
+        self, patterns: Sequence[Pattern], size: int, row_count: int, *, dense: bool = False, extra: Array | None = None
+    ) -> None:
         self.patterns = tuple(patterns)
         self.size = size
         self.row_count = row_count
-        self._dense = dense
+        self._dense, self._extra = dense, np.zeros(0, int) if extra is None else extra
         self._add_rows = Scatter(flat_index([pattern.rows for pattern in patterns]), row_count)
         self._add_gradient = Scatter(flat_index([pattern.variables for pattern in patterns]), size)
         self._by_parameters: dict[int, Scatter] = {}
@@ -104,7 +107,8 @@ class Assembly:
         )
         indices = np.arange(self.size)
         rows, columns = np.nonzero(indices[:, None] <= indices) if self._dense else (indices, indices)
-        total = SparseSum(np.minimum(first, second), np.maximum(first, second), self.size, columns * self.size + rows)
+        always = np.append(columns * self.size + rows, self._extra)
+        total = SparseSum(np.minimum(first, second), np.maximum(first, second), self.size, always)
         # Where a repeat picks one variable twice, an entry and its mirror image both land on the diagonal.
         return total, np.flatnonzero((first == second) & (off_diagonal > 0))
 
@@ -127,6 +131,17 @@ class Assembly:
         if not self.row_count:
             return np.zeros((len(jacobian), self.size))
         return self.sum_by_column(jacobian * multipliers.take(self.jacobian.rows, axis=1))
+
+    @cached_property
+    def _sum_of_both_triangles(self) -> tuple[Scatter, Array, Array]:
+        rows, columns = self.hessian.rows, self.hessian.columns
+        mirrored = np.flatnonzero(rows != columns)
+        entries = np.append(np.arange(len(rows)), mirrored)
+        return Scatter(np.append(rows, columns[mirrored]), self.size), entries, np.append(columns, rows[mirrored])
+
+    def hessian_times(self, hessian: Array, x: Array) -> Array:
+        total, entries, columns = self._sum_of_both_triangles
+        return total(hessian.take(entries, axis=1) * x.take(columns, axis=1))
 
     def row_norms(self, jacobian: Array, scale: Array) -> Array:
         return np.asarray(np.sqrt(self.sum_by_row((jacobian * scale[self.jacobian.columns]) ** 2)))

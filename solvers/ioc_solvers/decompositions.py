@@ -1,14 +1,13 @@
 """Decompositions of small dense matrices. LAPACK is called directly, since NumPy's checks take longer than the work."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ioc_solvers.arrays import Array, positive_or
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """Rising eigenvalues of a symmetric matrix, and their vectors as columns."""
-    from scipy.linalg import lapack
-
     values, vectors, failure = lapack.dsyevd(matrix) if matrix.size else (np.zeros(0), matrix, 0)
     if failure:
         raise np.linalg.LinAlgError("The eigenvalues did not converge.")
@@ -16,8 +15,6 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 
 
 def svd(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
-    from scipy.linalg import lapack
-
     if not matrix.size:
         return np.linalg.svd(matrix, full)
     left, singular, right, failure = lapack.dgesdd(matrix, full_matrices=full)
@@ -28,8 +25,6 @@ def svd(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
 
 def triangular(table: Array) -> Array:
     """R of a QR factorisation, square. It keeps the digits that a Gram matrix would lose."""
-    from scipy.linalg import lapack
-
     width = table.shape[1]
     triangle = np.zeros((width, width))
     if not np.isfinite(table.sum()):

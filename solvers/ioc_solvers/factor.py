@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
 
 from ioc_solvers.arrays import Array, Scatter
 
@@ -60,8 +62,6 @@ class SymmetricStructure:
         return self._low * height + middle + offset, self._high * height + middle - offset
 
     def _factor_band(self, values: Array) -> Callable[[Array], Array]:
-        from scipy.linalg import lapack
-
         width = self.bandwidth
         height = 3 * width + 1
         band = np.zeros((len(values), self.size * height))
@@ -73,8 +73,6 @@ class SymmetricStructure:
         return lambda sides: lapack.dgbtrs(factors, width, width, sides, pivots, overwrite_b=1)[0]
 
     def _factor_sparse(self, values: Array) -> Callable[[Array], Array]:
-        from scipy.sparse.linalg import splu
-
         try:
             return splu(self._sparse(values), permc_spec="COLAMD", diag_pivot_thresh=0.01).solve
         except RuntimeError:
@@ -86,8 +84,6 @@ class SymmetricStructure:
             return np.asarray((values[:, 0] if values.shape[1] == 1 else values @ np.ones(values.shape[1])) > 0)
         if self.banded and not negative:
             return self._has_cholesky(values)
-        from scipy.sparse.linalg import splu
-
         try:
             factors = splu(self._sparse(values), "COLAMD", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
         except RuntimeError:
@@ -100,8 +96,6 @@ class SymmetricStructure:
         return np.asarray(symmetric & ((pivots < 0).sum(axis=1) == negative))
 
     def _has_cholesky(self, values: Array) -> Array:
-        from scipy.linalg import lapack
-
         height = self.bandwidth + 1
         if self._lower_band is None:
             self._lower_band = Scatter(self._low * height + self._high - self._low, self.size * height)

@@ -14,7 +14,7 @@ from ioc_solvers.nlp import Nlp
 _DENSE_ROW = 200
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Iterates:
     """A primal-dual point for each instance. `active` marks the rows that hold as equalities."""
 
@@ -32,7 +32,7 @@ class Iterates:
         return Iterates(*parts)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Condensed:
     """The structure of H + ρ JᵀJ: which pairs of Jacobian entries multiply, and which rows stay as a border."""
 
@@ -43,7 +43,7 @@ class Condensed:
     border_rows: Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Family:
     """Minimise the cost subject to rows = 0, or rows ≤ 0 where `inequality` is set.
 

@@ -1,15 +1,23 @@
-"""Makes Ctrl-C reliable. CasADi drops an exception that is raised while it converts arguments or runs a solver."""
+"""Ctrl-C and time limits.
+
+CasADi drops an exception that is raised while it converts arguments or runs a solver.
+"""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+
+class TimeLimitError(Exception):
+    """What a watcher raises to end the work."""
 
 
 class _Interrupts(threading.local):
     handled = False
     deferred = False
     pending = False
+    watcher: Callable[[], None] | None = None
 
 
 _state = _Interrupts()
@@ -18,6 +26,18 @@ _state = _Interrupts()
 def check() -> None:
     if _state.pending:
         raise KeyboardInterrupt
+    if _state.watcher:
+        _state.watcher()
+
+
+@contextmanager
+def watching(watcher: Callable[[], None] | None) -> Iterator[None]:
+    """The watcher is called before every evaluation of a kernel, in this thread."""
+    before, _state.watcher = _state.watcher, watcher
+    try:
+        yield
+    finally:
+        _state.watcher = before
 
 
 def _handle(*_: object) -> None:

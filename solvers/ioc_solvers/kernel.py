@@ -9,7 +9,7 @@ from ioc_solvers.arrays import Array
 from ioc_solvers.compiled import Compiled, dense, entries
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class SparseFunction:
     """A compiled function whose last result is the nonzeros of a matrix, at these rows and columns."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import qr
 
 from ioc_solvers.arrays import Array, largest, positive_or
 from ioc_solvers.assembly import Derivatives
@@ -72,9 +73,11 @@ class KktSystem:
         diagonal = np.where(active, -_REGULARISATION - softness, -1.0)
         return self.family.kkt.factor(np.concatenate([hessian, self._held(active), diagonal], axis=1))
 
-    def factor(self, active: Array, shift: Array | float = 0.0) -> Callable[[Array], Array]:
+    def factor(
+        self, active: Array, shift: Array | float = 0.0, softness: Array | float = 0.0
+    ) -> Callable[[Array], Array]:
         """Maps changes of stationarity and rows, (batch, sides, size + rows), to the steps that cancel them."""
-        solve = self.factor_scaled(self._shifted(self.hessian, shift + _REGULARISATION**2), active)
+        solve = self.factor_scaled(self._shifted(self.hessian, shift + _REGULARISATION**2), active, softness)
         factor = -self.equation_factor
         if self.family.has_inequalities:
             factor[:, self.family.size :] *= active
@@ -106,19 +109,24 @@ class KktSystem:
             ]
         return condensed.structure.has_inertia(np.concatenate(parts, axis=1), len(condensed.border_rows))
 
-    def convexifying_shift(self, active: Array, previous: Array) -> Array:
+    def convexifying_shift(self, active: Array, previous: Array, softness: Array | None = None) -> Array:
         """The multiple of the identity that makes each reduced Hessian positive definite: zero where it is."""
+
+        def definite(instances: Array, shift: Array | float, penalty: float) -> Array:
+            # A soft row adds only its own stiffness.
+            rows = active if softness is None else (1 + penalty * softness) ** -0.5
+            return self._penalised_is_definite(instances, rows, shift, penalty)
+
         shift = np.zeros(len(active))
         pending = np.arange(len(active))
         for penalty in _PENALTIES[: 2 if self.family.row_count else 1]:
             if pending.size:
-                pending = pending[~self._penalised_is_definite(pending, active, 0.0, penalty)]
+                pending = pending[~definite(pending, 0.0, penalty)]
         if not pending.size:
             return shift
         shift[pending] = np.where(previous[pending] > 0, np.maximum(previous[pending] / 6, 1e-9), 1e-5)
         while pending.size:
-            definite = self._penalised_is_definite(pending, active, shift[pending], _PENALTIES[0])
-            pending = pending[~definite & (shift[pending] < 1e4)]
+            pending = pending[~definite(pending, shift[pending], _PENALTIES[0]) & (shift[pending] < 1e4)]
             shift[pending] *= 6
         return 2 * shift  # a barely definite matrix gives an enormous step
 
@@ -161,8 +169,6 @@ class KktSystem:
 
 
 def _least_on_null_space(hessian: Array, jacobian: Array) -> float:
-    from scipy.linalg import qr
-
     basis, triangle, _ = qr(jacobian[jacobian.any(axis=1)].T, pivoting=True)
     free = basis[:, np.count_nonzero(np.abs(triangle.diagonal()) > 1e-10) :]
     return float(np.linalg.eigvalsh(free.T @ hessian @ free).min(initial=1.0))

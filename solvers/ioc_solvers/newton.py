@@ -11,6 +11,7 @@ import numpy as np
 from ioc_solvers.arrays import Array, largest
 from ioc_solvers.family import Family, Iterates
 from ioc_solvers.kkt import KktSystem
+from ioc_solvers.line_search import backtrack
 
 TOLERANCE = 1e-9
 _STALLED = 1e-6  # below this, a step that stops shrinking is rounding error
@@ -20,7 +21,7 @@ _BLOCK_CHANGES = 8  # changing many rows at once can cycle; after this many trie
 _MOST_CHANGES = 60
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Linearised:
     """The KKT system of all instances, and its factorisation for their active rows."""
 
@@ -29,7 +30,7 @@ class Linearised:
     step_for: Callable[[Array], Array]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class NewtonResult:
     """`definite` is about the last iterate and `convex` about all of them. `last` saves a new factorisation."""
 
@@ -75,34 +76,17 @@ def _step_lengths(
     trusted: Array,
     longest: float,
 ) -> Array:
-    """Backtrack on the l1 merit function. A trusted step only has to reach finite values."""
-    family, derivatives = system.family, system.derivatives
-    magnitudes = np.abs(multipliers) / system.multiplier_scale
-    penalties = (1.1 * magnitudes + 0.05 * largest(magnitudes)[:, None] + 1e-8) * system.multiplier_scale
+    family, at = system.family, system.derivatives
 
-    def violation(rows: Array, instances: Array) -> Array:
-        return np.asarray(np.einsum("ij,ij->i", family.violation(rows), penalties[instances]))
+    def reached(instances: Array, length: Array) -> tuple[Array, Array]:
+        there = family.inside(x[instances] + length[:, None] * step[instances], system.scale)
+        cost, rows = family.assembly.values(there, parameters[instances])
+        return cost, family.violation(rows)
 
-    # Negative curvature across the constraints can make the cost rise faster than the multipliers pay for.
-    everyone = np.arange(len(x))
-    rise, paid = np.einsum("ij,ij->i", derivatives.gradient, step), violation(derivatives.rows, everyone)
-    penalties *= np.where((rise > 0.95 * paid) & (paid > 0), 1.5 * rise / paid, 1.0)[:, None]
-    excess = violation(derivatives.rows, everyone)
-    merit, slope = derivatives.cost + excess, np.minimum(rise - excess, 0)
     lengths = np.ones(len(x))
     lengths[pending] = np.minimum(longest / largest(step[pending] / system.scale), 1)
-    for _ in range(25):
-        if not pending.size:
-            return lengths
-        length = lengths[pending]
-        trial = family.inside(x[pending] + length[:, None] * step[pending], system.scale)
-        cost, rows = family.assembly.values(trial, parameters[pending])
-        gain = merit[pending] - cost - violation(rows, pending)
-        enough = gain >= -1e-4 * length * slope[pending] - 1e-14 * np.abs(cost)
-        pending = pending[~(np.isfinite(gain) & (enough | trusted[pending]))]
-        lengths[pending] *= 0.4
-    lengths[pending] = 0.0
-    return lengths
+    here, rise = (at.cost, family.violation(at.rows)), np.einsum("ij,ij->i", at.gradient, step)
+    return backtrack(system, multipliers, here, rise, reached, lengths, pending, trusted)
 
 
 @np.errstate(all="ignore")

@@ -1,0 +1,55 @@
+"""Recordings without their noise, for a start. What is hidden follows from their derivatives, which noise would swamp."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solveh_banded
+
+from ioc_models.data.recording import Recording
+from ioc_solvers import Array
+
+_NOISE_ORDER, _PENALTY_ORDER = 6, 3
+_CLEAN = 1e-3  # of the spread
+_BISECTIONS = 7
+
+
+def _differences(times: Array, trial: Array, order: int) -> Array:
+    """Divided differences as rows of unit length over `order` + 1 samples, and zero where those span two trials."""
+    windows = np.lib.stride_tricks.sliding_window_view(times, order + 1)
+    gaps = windows[:, :, None] - windows[:, None] + np.eye(order + 1)
+    rows = np.where((trial[order:] == trial[:-order])[:, None], 1 / gaps.prod(axis=2), 0.0)
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300))
+
+
+def _denoised(values: Array, times: Array, trial: Array) -> Array:
+    """Whittaker's smoother, as strong as takes away the noise that high differences show (Morozov's principle)."""
+    probes = _differences(times, trial, _NOISE_ORDER)
+    rough = np.einsum("ij,ij->i", probes, np.lib.stride_tricks.sliding_window_view(values, _NOISE_ORDER + 1))[
+        probes.any(axis=1)
+    ]
+    noise = 1.4826 * np.median(np.abs(rough)) if rough.size else 0.0
+    if not noise > _CLEAN * values.std():
+        return values
+    rows, order = _differences(times, trial, _PENALTY_ORDER), _PENALTY_ORDER
+    band = np.zeros((order + 1, len(values)))
+    for first in range(order + 1):
+        for offset in range(order + 1 - first):
+            band[offset, first : first + len(rows)] += rows[:, first] * rows[:, first + offset]
+    smooth, exponent, change = values, 4.0, 3.0
+    for _ in range(_BISECTIONS):
+        smooth = solveh_banded(10**exponent * band + np.eye(order + 1, 1), values, lower=True, check_finite=False)
+        # A smoother reproduces some of the noise, so it is right at a little less than all of it.
+        exponent += change if np.mean((smooth - values) ** 2) < 0.8 * noise**2 else -change
+        change /= 2
+    return smooth
+
+
+def denoised(recording: Recording) -> Recording:
+    table = recording.values.copy()
+    for column in table.T:
+        seen = np.flatnonzero(~np.isnan(column))
+        if len(seen) > _NOISE_ORDER:
+            column[seen] = _denoised(
+                column[seen], 2.0 * recording.trial[seen] + recording.phase[seen], recording.trial[seen]
+            )
+    return replace(recording, values=table)

@@ -1,1 +1,0 @@
-"""Step 2: every kind of declaration becomes the same finite problem, one instance per trial."""

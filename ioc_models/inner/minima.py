@@ -1,0 +1,81 @@
+"""Which of a direct problem's minima: the one that is reached without data, and the search for cheaper ones."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.inner.solves import by_solver, solve_batch, warm_solve
+from ioc_models.problem.binding import at_neutral
+from ioc_models.problem.inverse import Batch, InnerState
+from ioc_models.problem.sampling import Sampler
+from ioc_solvers import Array, Iterates
+from ioc_solvers.newton import newton
+
+_SHORT_STEP = 0.2
+_SEARCH_STARTS = 8
+
+
+def costs_of(batch: Batch, state: InnerState) -> Array:
+    return np.where(state.solved, batch.family.assembly.values(state.iterates.x, state.parameters)[0], np.inf)
+
+
+def keep_cheaper(batch: Batch, state: InnerState, other: InnerState) -> InnerState:
+    """For each trial, the minimum of the two that costs clearly less."""
+    own, others = costs_of(batch, state), costs_of(batch, other)
+    cheaper = np.flatnonzero(np.where(state.solved, others < own - 1e-7 * np.abs(own), other.solved))
+    apart = np.abs((other.iterates.x - state.iterates.x)[cheaper] / batch.scale).max(axis=1) > 1e-4
+    cheaper = cheaper[apart | ~state.solved[cheaper]]
+    return state.with_trials(cheaper, other.take(cheaper)) if cheaper.size else state
+
+
+def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> InnerState:
+    """The minimum that the model reaches from its neutral guess, which `batch.observed` must hold.
+
+    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's under shooting, and elsewhere the
+    cheapest of several starts. With `refuse`, the trials left over get every effort, and infeasible ones an error.
+    """
+    family = batch.family
+    start = InnerState(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
+    result = newton(family, batch.scale, parameters, start.iterates, patience=0 if batch.direct.shooting else np.inf)
+    state = InnerState(parameters, result.iterates, result.solved, result.last)
+    if batch.direct.shooting:
+        for trial in np.flatnonzero(~result.solved)[:, None]:
+            found = by_solver(batch, start.take(trial), scaled=False)[0]
+            state = state.with_trials(trial, found) if found.solved.all() else state
+    elif not (batch.direct.static and result.convex.all()):
+        if not batch.direct.static:
+            state = keep_cheaper(batch, state, _from_rest(batch, state))
+        state = _search(batch, state, np.where(state.solved[:, None], state.iterates.x, batch.observed))
+    pending = np.flatnonzero(~state.solved & refuse)
+    return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
+
+
+def _from_rest(batch: Batch, state: InnerState) -> InnerState:
+    """From paths that stay where these begin, in short steps. Long ones can send a joint round by full turns."""
+    direct = batch.direct
+    names = tuple(owner.name for owner in direct.owners if owner.name in direct.declaration.columns)
+    sampled = Sampler(direct, batch.recording, names).values(state.iterates.x, state.parameters)
+    values = np.tile(direct.neutral_values, (len(batch), len(direct.layout.nodes), 1))
+    values[:, :, [owner.name in names for owner in direct.owners]] = sampled[batch.recording.starts[:-1], None]
+    start = batch.family.start(direct.variables_from(values, state.parameters, batch.owner_scale))
+    result = newton(batch.family, batch.scale, state.parameters, start, longest=_SHORT_STEP)
+    return InnerState(state.parameters, result.iterates, result.solved, result.last)
+
+
+def _search(batch: Batch, state: InnerState, found: Array) -> InnerState:
+    """Starts around the neutral guess, as far from it as the minimum that was found."""
+    random = np.random.default_rng(0)
+    away = found - batch.observed
+    reach = np.maximum(np.sqrt(np.mean((away / batch.scale) ** 2, axis=1, keepdims=True)), 0.5) * batch.scale
+    for k in range(_SEARCH_STARTS):
+        x = batch.observed + (reach * random.normal(size=batch.family.size) * (1 + k / 4) if k else -away)
+        start = Iterates(x, np.zeros_like(state.iterates.multipliers), state.iterates.active)
+        state = keep_cheaper(batch, state, warm_solve(batch, replace(state, iterates=start), iterations=40))
+    return state
+
+
+def cheapest(batch: Batch, state: InnerState, settings: Mapping[str, Array]) -> InnerState:
+    """The same state, unless a cold solve finds a cheaper minimum for some trial."""
+    cold = solve_cold(at_neutral(batch, batch.owner_scale, settings), state.parameters, refuse=False)
+    return keep_cheaper(batch, state, cold)

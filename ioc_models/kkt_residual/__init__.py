@@ -1,0 +1,1 @@
+"""The closed forms, which make the recordings nearly feasible and stationary."""

@@ -1,1 +1,0 @@
-"""Step 5: the numerical pieces that every method is made of."""

@@ -1,0 +1,111 @@
+"""Descents on smoothed direct problems, whose smoothing is taken to zero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ioc_models.inner.smoothing import smoothed, unsmoothed
+from ioc_models.inner.solves import warm_solve
+from ioc_models.outer.distance import ROUGH, Distance, refine, with_own_estimates
+from ioc_models.outer.loop import Descent, Stop, Tolerances
+from ioc_models.outer.steps import StepControl
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+
+_BRIEF = StepControl(rejections=4)  # a stage need not find its last gain
+_LAST_BARRIERS = (1e-3, 1e-5, 1e-7)
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A descent, and the problem with the scales that suit its hidden signals."""
+
+    problem: InverseProblem
+    descent: Descent[Point]
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """`stages` are pairs of a tether and a barrier. Each descends until a step promises less than `gain` of the loss.
+
+    A cost that shrinks lets the tether pull harder, which always lowers the loss. So the weights stay as they are under
+    a tether over `firm`, and under a looser one they fall by a factor of `shrinking` at most.
+    """
+
+    stages: Sequence[tuple[float, float]] = ()
+    gain: float = 0.03
+    iterations: int = 15
+    firm: float = 20.0
+    shrinking: float = 30.0
+
+    def _restricted(self, problem: InverseProblem, values: np.ndarray, tether: float) -> InverseProblem:
+        restrictions = problem.restrictions
+        weights = problem.unknowns.linear & (restrictions.lower >= 0)
+        if tether > self.firm:
+            restrictions = restrictions.holding(weights, values)
+        elif tether:
+            floor = np.maximum(restrictions.lower, values / self.shrinking)
+            restrictions = replace(restrictions, lower=np.where(weights, floor, restrictions.lower))
+        return replace(problem, restrictions=restrictions)
+
+    def through_stages(self, problem: InverseProblem, start: Point, *, moving: bool = True) -> Attempt:
+        """A start for the exact problem. Unless `moving`, the unknowns stay as they are."""
+        point, steps, stop = start, 0, Stop.ITERATIONS
+        for tether, barrier in self.stages:
+            if (tether or problem.has_inequalities) and stop is not Stop.TIME:
+                smooth, there = smoothed_solution(problem, point, tether, barrier)
+                if moving and there.solved:
+                    distance = Distance(self._restricted(smooth, there.values, tether))
+                    result = distance.descend(there, Tolerances(self.gain, 0.0, self.iterations), control=_BRIEF)
+                    there, steps, stop = result.here, steps + result.iterations, result.stop
+                elif not moving:
+                    there = with_own_estimates(smooth, there)
+                point = Point(there.values, [*map(_for_exact, smooth.batches, there.states, point.states)])
+                problem = problem.rescaled(point) if tether and there.solved else problem
+        return Attempt(
+            problem, Descent(point.values, point, np.inf, steps, Stop.TIME if stop is Stop.TIME else Stop.UNDEFINED)
+        )
+
+    def descend(self, problem: InverseProblem, start: Point, known: Descent[Point] | None = None) -> Attempt:
+        """The loss is infinite if some trial has no minimum at the end of the stages, or the time ran out in them."""
+        rough = self.through_stages(problem, start)
+        problem, point = rough.problem, rough.descent.here
+        if rough.descent.stop is Stop.TIME:
+            return rough
+        point = Point(point.values, [*map(exact_solution, problem.batches, point.states)])
+        if not point.solved:
+            return Attempt(problem, replace(rough.descent, here=point))
+        result = refine(problem, point, known=known)
+        return Attempt(problem, replace(result, iterations=rough.descent.iterations + result.iterations))
+
+
+def smoothed_solution(
+    problem: InverseProblem, point: Point, tether: float, barrier: float, iterations: int = 60
+) -> tuple[InverseProblem, Point]:
+    batches = [smoothed(batch, state, tether, barrier) for batch, state in zip(problem.batches, point.states)]
+    states = [warm_solve(batch, state, 10 * ROUGH, iterations) for batch, state in zip(batches, point.states)]
+    return replace(problem, batches=batches), Point(point.values, states)
+
+
+def _for_exact(batch: Batch, state: InnerState, before: InnerState) -> InnerState:
+    """A trial whose smoothed problem was not solved goes on from where it was before."""
+    lost, start = np.flatnonzero(~state.solved), unsmoothed(batch, state)
+    return start.with_trials(lost, before.take(lost)) if lost.size else start
+
+
+def exact_solution(batch: Batch, start: InnerState) -> InnerState:
+    """On the active set. Where that cannot be guessed from the start, a falling barrier finds it."""
+    state = (
+        start if start.solved.all() else warm_solve(batch, start, ROUGH, 25 if batch.family.has_inequalities else 60)
+    )
+    lost = np.flatnonzero(~state.solved)
+    if not (lost.size and batch.family.has_inequalities):
+        return state
+    part, inside = batch.take(lost), start.take(lost)
+    for barrier in _LAST_BARRIERS:
+        smooth = smoothed(part, inside, 0.0, barrier)
+        found = warm_solve(smooth, inside, ROUGH)
+        if not found.solved.any():
+            return state
+        inside = _for_exact(smooth, found, inside)
+    return state.with_trials(lost, warm_solve(part, inside, ROUGH, 25))

@@ -1,0 +1,1 @@
+"""A direct problem bound to its recordings and its unknowns. Nothing is solved here."""

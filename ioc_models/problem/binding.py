@@ -1,0 +1,165 @@
+"""Binds models to their data: units, batches and first trajectories."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ioc_models import caps
+from ioc_models.data.matching import matched_values
+from ioc_models.data.recording import recording_of
+from ioc_models.declaration.record import Declaration
+from ioc_models.errors import DataError, ModelError, listed
+from ioc_models.problem.experiment import Experiment
+from ioc_models.problem.free_forms import column_settings
+from ioc_models.problem.inverse import Batch, InverseProblem
+from ioc_models.problem.losses import Loss
+from ioc_models.problem.unknowns import Unknowns
+from ioc_models.transcription.direct import DirectProblem
+from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
+
+Noise: TypeAlias = "float | Mapping[str, float] | pd.Series[float] | None"
+
+_BATCH_SIZE = 100_000  # variables, constraints and cells
+
+
+def experiment_of(declaration: Declaration, frame: pd.DataFrame) -> Experiment:
+    direct = DirectProblem.of(declaration)
+    recording = recording_of(frame, declaration)
+    size = len(recording) * (direct.family.size + direct.family.row_count)
+    if size > caps.PROBLEM_SIZE:
+        raise DataError(
+            f"These {len(recording):,} trials make {size:,} variables and constraints, and the limit is "
+            f"{caps.PROBLEM_SIZE:,}. Use fewer steps, or fewer trials at a time."
+        )
+    return Experiment(direct, frame, recording)
+
+
+def column_spreads(experiments: Sequence[Experiment]) -> dict[str, float]:
+    """Each column's standard deviation over all experiments, or a stand-in where it has none."""
+    parts: dict[str, list[Array]] = {}
+    for experiment in experiments:
+        for name, values in zip(experiment.recording.columns, experiment.recording.values.T):
+            parts.setdefault(name, []).append(values[~np.isnan(values)])
+    spreads = np.zeros(len(parts))
+    for k, values in enumerate(np.concatenate(columns) for columns in parts.values()):
+        centred = values - values.sum() / len(values)
+        size, spread = abs(values[0]), math.sqrt(centred @ centred / len(values))
+        spreads[k] = spread if spread > 1e-7 * size else size
+    # A column of rounding errors around zero must not be magnified into a signal.
+    real = spreads[spreads > 1e-12 * spreads.max(initial=0)]
+    usual = float(np.sort(real)[(len(real) - 1) // 2]) if real.size else 1.0
+    return dict(zip(parts, np.where(spreads > 1e-7 * usual, spreads, usual).tolist()))
+
+
+def noise_by_column(noise: Noise, spreads: Mapping[str, float], known: Sequence[str]) -> dict[str, float]:
+    if noise is None:
+        return dict(spreads)
+    stated = dict(noise.items()) if isinstance(noise, Mapping | pd.Series) else dict.fromkeys(spreads, noise)
+    for name, value in stated.items():
+        if name not in known:
+            raise DataError(f"noise names {name!r}, which is not a column of the model. It has {listed(known, 12)}.")
+        if not isinstance(value, Real) or not 0 < value < math.inf:
+            raise DataError(f"The noise of {name!r} must be a positive standard deviation, not {value!r}.")
+    # Columns left out are taken to be as noisy, for their spread, as the stated ones.
+    ratios = [float(stated[name]) / spread for name, spread in spreads.items() if name in stated]
+    ratio = float(np.median(ratios)) if 0 < len(ratios) < len(spreads) else 1.0
+    return {name: float(stated.get(name, ratio * spread)) for name, spread in spreads.items()}
+
+
+def batches_of(
+    number: int,
+    experiment: Experiment,
+    index: Array,
+    settings: Mapping[str, Array],
+    spreads: Mapping[str, float],
+    noise: Mapping[str, float],
+) -> list[Batch]:
+    """Batches whose `observed` is still the model's neutral guess, and whose unrecorded scales are still NaN."""
+    direct, recording = experiment.direct, experiment.recording
+    count = len(recording)
+    standardisation = np.concatenate([np.zeros(0), *(settings[term.column] for term in direct.declaration.additive)])
+    parameters = np.hstack(
+        [
+            np.zeros((count, index.shape[1])),
+            matched_values(direct, recording),
+            recording.givens,
+            np.broadcast_to(standardisation, (count, len(standardisation))),
+        ]
+    )
+    estimated = len(direct.declaration.of_kind("estimated"))
+    if direct.reduction and not estimated:
+        contradicted = np.flatnonzero(direct.reduction.contradicted(parameters))
+        if contradicted.size:
+            raise DataError(
+                f"The constraints contradict each other in {recording.named(contradicted)}, which is infeasible. "
+                "Check its givens, or remove the constraint that repeats the others."
+            )
+    noises, spread = (np.array([table.get(name, 1.0) for name in recording.columns]) for table in (noise, spreads))
+    recorded = {name: spreads.get(name, np.nan) for name in recording.columns}
+    owner_scale = np.array([recorded.get(owner.name, np.nan) for owner in direct.owners])
+    observed = np.broadcast_to(0.0, (count, direct.family.size))
+    whole = Batch(
+        number, np.arange(count), direct, recording, parameters, index, estimated, noises, spread, owner_scale, observed
+    )
+    pieces = min(
+        count, math.ceil((count * (direct.family.size + direct.family.row_count) + recording.values.size) / _BATCH_SIZE)
+    )
+    batches = [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(whole.trials, pieces)]
+    # Long batches are evaluated one parameter at a time.
+    return [replace(b, parameters=np.asfortranarray(b.parameters)) if len(b) > 500 else b for b in batches]
+
+
+def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) -> Batch:
+    """With the model's own guess in place of anything recorded.
+
+    The variable of a free-form cost starts at its mean, since outside its data that cost may have other minima.
+    """
+    direct, scale = batch.direct, positive_or(owner_scale)
+    neutral = [
+        settings[owner.name][0] if owner.name in settings else value
+        for owner, value in zip(direct.owners, direct.neutral_values)
+    ]
+    values = np.broadcast_to(neutral, (len(batch), len(direct.layout.nodes), len(direct.owners)))
+    return replace(batch, owner_scale=scale, observed=direct.variables_from(values, batch.parameters, scale))
+
+
+def bind(
+    pairs: Sequence[tuple[Declaration, pd.DataFrame]], noise: Noise = None, loss: Loss | None = None
+) -> InverseProblem:
+    """Solves nothing. The batches are as `batches_of` leaves them, until their trajectories are reconstructed."""
+    experiments = [experiment_of(declaration, frame) for declaration, frame in pairs]
+    if not any(experiment.direct.unknowns for experiment in experiments):
+        raise ModelError(
+            "The model has no unknowns, so there is nothing to fit. Declare them with m.unknown, m.weighted or "
+            "m.additive, or use ioc.solve."
+        )
+    for experiment in experiments:
+        recording = experiment.recording
+        if not set(recording.columns) - {"duration"}:
+            raise DataError(
+                "The data record none of the model's columns, "
+                f"{listed(list(experiment.direct.declaration.columns), 12)}. "
+                f"The table has {listed(list(experiment.frame.columns), 12)}. Rename them to match."
+            )
+    columns = {term.column for experiment in experiments for term in experiment.direct.declaration.additive}
+    unknowns = Unknowns(experiments, {column: column_settings(experiments, column) for column in columns})
+    spreads = column_spreads(experiments)
+    noises = noise_by_column(noise, spreads, [name for declaration, _ in pairs for name in declaration.columns])
+    guess = unknowns.restrictions.nearest(unknowns.guess, 1 / positive_or(np.abs(unknowns.guess)))
+    if guess is None:
+        raise ModelError("No values satisfy all the bounds and relations among the unknowns. Loosen one of them.")
+    batches = [
+        batch
+        for number, (experiment, index) in enumerate(zip(experiments, unknowns.indices))
+        for batch in batches_of(number, experiment, index, unknowns.settings, spreads, noises)
+    ]
+    stated = frozenset(
+        () if noise is None else dict(noise.items()) if isinstance(noise, Mapping | pd.Series) else spreads
+    )
+    return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss, stated_noise=stated)

@@ -1,0 +1,47 @@
+"""What the residuals say about a fit: whether they are rounding, noise, or something that the model misses."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+
+
+def forward_errors(
+    batches: Sequence[Batch], states: Sequence[InnerState], spreads: Mapping[str, float]
+) -> tuple[dict[str, float], float]:
+    """The root mean square error by column, and overall as a fraction of the spread, weighted as the loss is."""
+    squares: dict[str, float] = {}
+    counts: dict[str, int] = {}
+    misfit = signal = 0.0
+    for batch, state in zip(batches, states):
+        residuals, seen = batch.residuals(state), batch.cells_by_column.tolist()
+        sums = np.einsum("ij,ij->j", residuals, residuals).tolist()
+        for name, total, count, noise in zip(batch.recording.columns, sums, seen, batch.noise.tolist()):
+            squares[name], counts[name] = squares.get(name, 0.0) + total * noise**2, counts.get(name, 0) + count
+            misfit, signal = misfit + total, signal + count * (spreads[name] / noise) ** 2
+    errors = {name: (squares[name] / count) ** 0.5 for name, count in counts.items() if count}
+    return errors, (misfit / signal) ** 0.5 if signal else np.nan
+
+
+def is_exact(problem: InverseProblem, loss: float) -> bool:
+    """Within a millionth of the spread, as for simulated data."""
+    return loss <= 1e-12 * problem.total_squares
+
+
+def significant_rise(problem: InverseProblem, loss: float) -> float:
+    """A change of the loss that noise is unlikely to cause: ten variances."""
+    return 10 * (loss / problem.degrees_of_freedom + 1e-12 * problem.total_squares / problem.cells)
+
+
+def serial_correlation(problem: InverseProblem, point: Point) -> float:
+    """Between successive samples of a trial, or successive rows of a static table."""
+    products = squares = 0.0
+    for batch, state in zip(problem.batches, point.states):
+        for residuals, seen in zip(batch.residuals(state).T, batch.inverse_noise.T > 0):
+            values, trial = residuals[seen], batch.recording.trial[seen]
+            together = np.ones(max(len(values) - 1, 0), bool) if batch.direct.static else trial[1:] == trial[:-1]
+            earlier, later = values[:-1][together], values[1:][together]
+            products += earlier @ later
+            squares += (earlier @ earlier + later @ later) / 2
+    return products / squares if squares > 0 else 1.0

@@ -1,0 +1,97 @@
+"""What a fit did, step by step, and how long it may go on."""
+
+import multiprocessing
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ioc_solvers import Solution
+from ioc_solvers.interrupts import TimeLimitError, interruptible, watching
+
+PROGRESS_DELAY, _REFRESH = 2.0, 0.25  # seconds
+
+
+@contextmanager
+def entry_point() -> Iterator[None]:
+    """For public calls. A trial step may overflow or be undefined, and every loop tests for that itself."""
+    with interruptible(), np.errstate(all="ignore"):
+        yield
+
+
+def is_watched() -> bool:
+    """Whether someone can see a progress display."""
+    visible = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return visible and multiprocessing.parent_process() is None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of a fit's record. `seconds` includes `solver_seconds`."""
+
+    name: str
+    outcome: str
+    loss: float = np.nan
+    iterations: int = 0
+    seconds: float = 0.0
+    solver: str = ""
+    solver_seconds: float = 0.0
+
+
+@dataclass
+class Record:
+    time_limit: float = np.inf
+    steps: list[Step] = field(default_factory=list)
+    began: float = field(default_factory=time.perf_counter)
+    _display: Any = None
+    _next_refresh: float = PROGRESS_DELAY
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    def note(
+        self, name: str, outcome: str, loss: float = np.nan, iterations: int = 0, solver: str = "", seconds: float = 0.0
+    ) -> None:
+        took = self.seconds - sum(step.seconds for step in self.steps)
+        self.steps.append(Step(name, outcome, float(loss), iterations, took, solver, seconds))
+
+    def note_solution(self, name: str, solution: Solution) -> None:
+        outcome = solution.status if solution.status == "solved" else solution.message
+        self.note(name, outcome, solution.cost, solution.iterations, solution.solver, solution.seconds)
+
+    def _show(self) -> None:
+        if self.seconds < self._next_refresh:
+            return
+        self._next_refresh = self.seconds + _REFRESH if is_watched() else np.inf
+        if is_watched():
+            from tqdm.auto import tqdm
+
+            self._display = tqdm(bar_format="{desc}", leave=False) if self._display is None else self._display
+            last = f", last {self.steps[-1].name} (loss {self.steps[-1].loss:.4g})" if self.steps else ""
+            self._display.set_description_str(f"fit: {self.seconds:.0f} s, {len(self.steps)} steps{last}")
+
+    def _tick(self) -> None:
+        self._show()
+        if self.seconds > self.time_limit:
+            raise TimeLimitError
+
+    @contextmanager
+    def displayed(self) -> Iterator[None]:
+        """Shows the progress of a fit that lasts."""
+        try:
+            with watching(self._show):
+                yield
+        finally:
+            if self._display is not None:
+                self._display.close()
+
+    @contextmanager
+    def limited(self) -> Iterator[None]:
+        """Raises `TimeLimitError` from whatever runs at the time limit."""
+        with watching(self._tick):
+            yield

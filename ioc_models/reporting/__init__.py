@@ -1,0 +1,1 @@
+"""A fit as text, as pictures and as a page."""

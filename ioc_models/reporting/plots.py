@@ -1,0 +1,185 @@
+"""Pictures of a fit. Each function draws on the matplotlib axes that it is given, or on new ones, and returns them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ioc_models.errors import ModelError, listed
+from ioc_models.inference.profiles import Profile
+from ioc_models.problem.inverse import Batch
+from ioc_models.reporting.singularity import singularity_map
+from ioc_solvers import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from ioc_models.result import Fit
+
+__all__ = ["predictions", "profile", "residuals", "singularity", "terms", "weights"]
+
+_MOST_COLUMNS, _MOST_TRIALS, _MOST_ROWS = 24, 30, 3000
+
+
+def _text(name: object) -> str:
+    """Dollar signs would start matplotlib's mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def grid(count: int, figure: "Figure | None" = None, height: float = 2.6) -> "list[Axes]":
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure()
+    width = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / width)
+    figure.set_size_inches(max(3.2 * width, 5.5), height * rows)
+    figure.set_layout_engine("constrained")
+    return [figure.add_subplot(rows, width, k + 1) for k in range(count)]
+
+
+def _axes_for(count: int, axes: "Axes | Sequence[Axes] | None") -> "list[Axes]":
+    given = grid(count) if axes is None else np.array(axes, dtype=object).ravel().tolist()
+    if len(given) < count or not all(hasattr(panel, "plot") for panel in given):
+        raise ModelError(
+            f"This plot takes {count} matplotlib axes. To save it, call figure.savefig on one that it returns."
+        )
+    return given[:count]
+
+
+def shown_columns(fit: "Fit", columns: Sequence[str] | None = None) -> list[str]:
+    recorded = list(fit.diagnostics.errors)
+    if columns is not None and not set(columns) <= set(recorded):
+        raise ModelError(f"Only recorded columns can be plotted: {listed(recorded, 12)}.")
+    return recorded[:_MOST_COLUMNS] if columns is None else list(columns)
+
+
+def _series(fit: "Fit", column: str) -> Iterator[tuple[Batch, Array, Array, Array]]:
+    """Times, observed and predicted values: of each of some trials, or of some rows of a static table together."""
+    problem = fit.verified.problem
+    for whole, all_states in zip(problem.batches, fit.verified.shown.states):
+        if column in whole.recording.columns:
+            count = math.ceil((_MOST_ROWS if whole.direct.static else _MOST_TRIALS) / len(problem.batches))
+            trials = whole.evenly(count)
+            batch, state, k = whole.take(trials), all_states.take(trials), whole.recording.columns.index(column)
+            recording, observed = batch.recording, batch.recording.values[:, k]
+            predicted = batch.sampler.values(state.iterates.x, state.parameters)[:, k]
+            if batch.direct.static:
+                yield batch, batch.trials, observed, predicted
+                continue
+            free = batch.direct.declaration.duration == "free"
+            times = recording.phase * (1.0 if free else recording.givens[recording.trial, -1])
+            if batch.angles[k]:
+                observed = observed + 2 * np.pi * np.round((predicted - observed) / (2 * np.pi))
+            for parts in zip(*(np.split(values, recording.starts[1:-1]) for values in (times, observed, predicted))):
+                yield batch, parts[0], parts[1], parts[2]
+
+
+def _abscissa(batch: Batch) -> str:
+    return "row" if batch.direct.static else "phase" if batch.direct.declaration.duration == "free" else "time"
+
+
+def predictions(fit: "Fit", axes: "Sequence[Axes] | None" = None, columns: Sequence[str] | None = None) -> "list[Axes]":
+    """Recordings as dots and predictions as lines, or one against the other for a static model.
+
+    Without `columns`, the first 24 are shown. Up to 30 trials or 3,000 rows are, evenly chosen.
+    """
+    names = shown_columns(fit, columns)
+    panels = _axes_for(len(names), axes)
+    for panel, name in zip(panels, names):
+        for number, (batch, times, observed, predicted) in enumerate(_series(fit, name)):
+            colour = f"C{number % 10}"
+            if batch.direct.static:
+                panel.plot(observed, predicted, ".", color=colour, markersize=3)
+                panel.axline((float(np.nanmean(observed)),) * 2, slope=1, color="0.6", linewidth=0.8, zorder=0)
+                panel.set(xlabel=f"observed {_text(name)}", ylabel=f"predicted {_text(name)}")
+            else:
+                panel.plot(
+                    times, observed, ".", color=colour, markersize=3, alpha=0.6, label=None if number else "observed"
+                )
+                panel.plot(times, predicted, color=colour, linewidth=1, label=None if number else "predicted")
+                panel.set(xlabel=_abscissa(batch), ylabel=_text(name))
+    if panels[0].get_legend_handles_labels()[0]:
+        panels[0].legend(frameon=False, fontsize="small")
+    return panels
+
+
+def residuals(fit: "Fit", axes: "Sequence[Axes] | None" = None, columns: Sequence[str] | None = None) -> "list[Axes]":
+    """Observed less predicted. A shape that the trials share is something that the model misses."""
+    names = shown_columns(fit, columns)
+    panels = _axes_for(len(names), axes)
+    for panel, name in zip(panels, names):
+        panel.axhline(0, color="0.6", linewidth=0.8)
+        for batch, times, observed, predicted in _series(fit, name):
+            panel.plot(times, observed - predicted, "." if batch.direct.static else ".-", markersize=2, linewidth=0.5)
+            panel.set(xlabel=_abscissa(batch), ylabel=f"residual of {_text(name)}")
+    return panels
+
+
+def weights(fit: "Fit", axes: "Axes | None" = None, intervals: pd.DataFrame | None = None) -> "Axes":
+    """The estimates with their 95% intervals, or with the intervals given."""
+    table = fit._wald(0.95, None) if intervals is None else intervals
+    panel = grid(1, height=1.2 + 0.25 * min(len(table), 60))[0] if axes is None else axes
+    estimates, rows = fit.estimates[table.index], np.arange(len(table))
+    panel.hlines(rows, table["lower"], table["upper"], linewidth=2)
+    panel.plot(estimates, rows, "o", markersize=5)
+    panel.set_yticks(
+        rows, [_text(name) + " (undetermined)" * bool(np.isnan(value)) for name, value in estimates.items()]
+    )
+    panel.set(ylim=(len(table) - 0.5, -0.5), xlabel="estimate and interval")
+    if table["lower"].min() > 0 and estimates.max() > 50 * estimates.min():
+        panel.set_xscale("log")
+    return panel
+
+
+def terms(fit: "Fit", axes: "Sequence[Axes] | None" = None, band: pd.DataFrame | None = None) -> "list[Axes]":
+    """Each term of a free-form cost, dashed outside its box. `band` comes from a bootstrap's `term_band`."""
+    panels = _axes_for(len(fit.terms), axes)
+    for panel, (name, term) in zip(panels, fit.terms.items()):
+        lower, upper = term.box
+        inside, wider = (
+            np.linspace(lower, upper, 100),
+            np.linspace(1.1 * lower - 0.1 * upper, 1.1 * upper - 0.1 * lower, 120),
+        )
+        panel.axvspan(lower, upper, color="0.94", zorder=0)
+        panel.plot(wider, term(wider), "--", color="C0", linewidth=0.8)
+        panel.plot(inside, term(inside), color="C0")
+        if band is not None:
+            own = band[band["variable"] == name]
+            panel.fill_between(own["x"], own["lower"], own["upper"], alpha=0.3, linewidth=0)
+        panel.set(xlabel=_text(name), ylabel="cost")
+    return panels
+
+
+def profile(result: Profile, axes: "Axes | None" = None) -> "Axes":
+    """The loss along a profile, with the range that stays under its threshold."""
+    panel = _axes_for(1, axes)[0]
+    values = result.table["value"]
+    panel.axvspan(max(result.lower, values.min()), min(result.upper, values.max()), color="0.94", zorder=0)
+    panel.axhline(result.threshold, color="0.4", linestyle="--", linewidth=0.8)
+    panel.plot(values, result.table["loss"], ".-")
+    panel.set(xlabel=_text(result.name), ylabel="least loss")
+    return panel
+
+
+def singularity(fit: "Fit", axes: "Axes | None" = None, limits: Sequence[float] | None = None) -> "Axes":
+    """For two weights and two free polynomial coefficients: the curve det J = 0, the recording and the fit.
+
+    `limits` is (left, right, bottom, top). The curve is solid where both weights are positive.
+    """
+    panel, plane = _axes_for(1, axes)[0], singularity_map(fit, limits)
+    panel.contour(plane.first, plane.second, plane.determinant, [0], colors="0.6", linewidths=0.8, linestyles="dashed")
+    positive = np.ma.masked_where((plane.angle < 0) | (plane.angle > 90), plane.determinant)
+    panel.contour(plane.first, plane.second, positive, [0], colors="C0", linewidths=1.8)
+    panel.plot(*np.array([plane.observed, plane.fitted]).T, ":", color="k", linewidth=1)
+    panel.plot(*plane.observed, "x", color="C3", label="observed")
+    panel.plot(*plane.fitted, "o", color="C2", markersize=4, label="fitted")
+    panel.set(
+        xlabel=f"leading coefficient of {_text(plane.names[0])}",
+        ylabel=f"leading coefficient of {_text(plane.names[1])}",
+    )
+    panel.legend(frameon=False, fontsize="small")
+    return panel

@@ -1,0 +1,218 @@
+"""The result of a fit."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ioc_models.data.conditions import Conditions
+from ioc_models.declaration.model import Model
+from ioc_models.declaration.trajectory import model_of
+from ioc_models.errors import FitError, ModelError, TrustWarning, listed
+from ioc_models.inference.groups import checked_label
+from ioc_models.inference.profiles import Profile, profile_of
+from ioc_models.inference.uncertainty import Uncertainty, uncertainty_of
+from ioc_models.problem.values import renormalised
+from ioc_models.record import entry_point
+from ioc_models.reporting import plots
+from ioc_models.reporting.report import write_report
+from ioc_models.reporting.summary import as_html, as_text
+from ioc_models.results.prediction import predicted_columns, predictor_for, refusal
+from ioc_models.results.solved import with_chosen_times, written
+from ioc_models.results.tables import coefficients_of, shares_of
+from ioc_models.results.terms import Terms, terms_of
+from ioc_models.storage.saved import pickled, read_file, unpickled, write_file
+from ioc_models.storage.version2 import Saved
+from ioc_models.verification.diagnostics import Diagnostics
+from ioc_models.verification.verdict import Verified
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Fit:
+    """Estimates with the evidence for them. `ioc.fit` and `ioc.load` make one."""
+
+    def __init__(self, verified: Verified, method: object, method_name: str) -> None:
+        self.verified = verified
+        self._method = method
+        self._uncertainties: dict[str | None, Uncertainty] = {}
+        self.method_name = method_name
+
+    @property
+    def ok(self) -> bool:
+        """Whether the fit passed verification."""
+        return not self.diagnostics.problems
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.verified.diagnostics
+
+    @property
+    def values(self) -> "pd.Series[float]":
+        """One complete set of values that explains the data."""
+        unknowns = self.verified.problem.unknowns
+        return pd.Series(unknowns.to_original @ self.verified.point.values, unknowns.names, name="value")
+
+    @property
+    def estimates(self) -> "pd.Series[float]":
+        """The values, with NaN for each unknown that the data do not determine."""
+        values = self.values.rename("estimate")
+        return values.mask(values.index.isin(self.diagnostics.identifiability.undetermined))
+
+    @property
+    def model(self) -> Model:
+        """The model as it was fitted. With several experiments, the first one's."""
+        return model_of(self.verified.problem.experiments[0].direct.declaration)
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The table that was fitted. With several experiments, the first one's."""
+        return self.verified.problem.experiments[0].frame.copy()
+
+    @property
+    @entry_point()
+    def shares(self) -> "pd.Series[float]":
+        """Each weighted cost's part of the total on the fitted trials, which no change of units alters."""
+        return shares_of(self.verified)
+
+    @cached_property
+    def terms(self) -> "Terms":
+        """The functions of a free-form cost, by variable."""
+        return terms_of(self.verified)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The fitted polynomials, by trial and path: column k multiplies (time / duration) ** k."""
+        return coefficients_of(self.verified)
+
+    @entry_point()
+    def predict(
+        self, data: Conditions, model: Model | None = None, *, unobserved: bool = False, check: bool = True
+    ) -> pd.DataFrame:
+        """The direct problem solved for these trials, at the same rows.
+
+        Each trial descends from the fitted trial with the nearest conditions. `model` picks an experiment of the fit,
+        or brings new constraints. `unobserved` adds the columns that were never recorded. Without `check`, a trial
+        that has no minimum is NaN, and a prediction may rest on unknowns that the data left open.
+        """
+        predictor, on_grid = predictor_for(self.verified, data, model)
+        solved = predictor.solve(self.verified.point.values)
+        recorded, names = predicted_columns(self.verified, solved.experiment, unobserved)
+        table = solved.columns(names)
+        if check:
+            try:
+                solved.require_minima()
+            except FitError as error:
+                raise FitError(str(error), self) from None
+            undetermined = predictor.undetermined(solved, names)
+            if refused := {name: where for name, where in undetermined.items() if name in recorded}:
+                raise FitError(refusal(refused, self.diagnostics.identifiability.undetermined), self)
+            table[:, [name in undetermined for name in names]] = np.nan
+        frame = written(solved.experiment, names, table)
+        frame = with_chosen_times(solved.experiment, frame) if on_grid else frame
+        if self.verified.problem.unknowns.free_forms:
+            frame.attrs["outside"] = outside = frame.index[self.terms.outside(frame).to_numpy()].tolist()
+            if outside and check:
+                message = (
+                    f"Rows {listed(outside)} are predicted outside the range of the fitted data, "
+                    "where the cost is a guess."
+                )
+                warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=3)
+        return frame
+
+    def _comparable(self, truth: Mapping[str, float]) -> "pd.Series[float]":
+        """True values under this fit's names and, if they are complete, in its normalisation."""
+        problem = self.verified.problem
+        unknowns, named = problem.unknowns, problem.unknowns.named(dict(truth))
+        sums = np.count_nonzero(problem.restrictions.kinds == "simplex")
+        if np.isfinite(named).all() and sums == sum(group.simplex for group in unknowns.scale_groups):
+            named = unknowns.to_original @ renormalised(problem, unknowns.from_mapping(dict(truth), None))
+        return pd.Series(named, unknowns.names)
+
+    @entry_point()
+    def _uncertainty(self, by: str | None) -> "Uncertainty":
+        if not self.verified.point.solved:
+            raise FitError("Some trials of this fit have no solution, so there is nothing to be uncertain about.", self)
+        if checked_label(by) not in self._uncertainties:
+            self._uncertainties[by] = uncertainty_of(self.verified, by)
+        return self._uncertainties[by]
+
+    @entry_point()
+    def _wald(self, level: float, by: str | None) -> pd.DataFrame:
+        estimates, restrictions = self.estimates, self.verified.problem.restrictions
+        half, shares = self._uncertainty(by).half_width(level), restrictions.matrix[restrictions.kinds == "simplex"]
+        upper = np.minimum(restrictions.upper, np.where(shares.any(axis=0), 1.0, np.inf))
+        ends = {"lower": np.maximum(estimates - half, restrictions.lower), "upper": np.minimum(estimates + half, upper)}
+        return pd.DataFrame(ends)
+
+    @entry_point()
+    def intervals(
+        self, level: float = 0.95, *, by: str | None = None, method: Literal["sensitivity", "profile"] = "sensitivity"
+    ) -> pd.DataFrame:
+        """Confidence intervals by name. `by` names the column whose groups are independent; the default is trials."""
+        if method not in ("sensitivity", "profile"):
+            raise ModelError(
+                f'method must be "sensitivity" or "profile", not {method!r}. For a bootstrap, use ioc.bootstrap.'
+            )
+        table, uncertainty = self._wald(level, by), self._uncertainty(by)
+        if method == "profile":
+            profiles = [self.profile(name, level, by=by) for name in table.index]
+            table = pd.DataFrame([(p.lower, p.upper) for p in profiles], table.index, table.columns)
+        if uncertainty.caution:
+            warnings.warn(uncertainty.caution, TrustWarning, stacklevel=2)
+        return table
+
+    @entry_point()
+    def profile(self, name: str, level: float = 0.95, *, by: str | None = None) -> "Profile":
+        """The range of one unknown over which the others can make up for it."""
+        position = self.verified.problem.unknowns.position
+        if name not in position:
+            raise ModelError(f"The fit has no unknown {name!r}. It has {listed(list(position), 12)}.")
+        return profile_of(self.verified, self._uncertainty(by), position[name], level)
+
+    def plot(self, axes: "Sequence[Axes] | None" = None, columns: Sequence[str] | None = None) -> "list[Axes]":
+        """Observed against predicted, one axes per column. `ioc.plots` has the other pictures."""
+        return plots.predictions(self, axes, columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its model and data, to one file that `ioc.load` opens."""
+        write_file(Saved(self.verified, self._method, self.method_name), path)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page."""
+        write_report(self, path)
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Fit by {self.method_name}: {'ok' if self.ok else 'NOT ok'}, {len(self.verified.point.values)} unknowns>"
+        )
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._bytes, self._method)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        return pickled(Saved(self.verified, self._method, self.method_name))
+
+
+def _from_bytes(data: bytes, method: object) -> Fit:
+    saved = unpickled(data)
+    return Fit(saved.verified, method, saved.method_name)
+
+
+@entry_point()
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a fit that `Fit.save` wrote. No code from the file is run."""
+    saved = read_file(path)
+    return Fit(saved.verified, saved.method, saved.method_name)

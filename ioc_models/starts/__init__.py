@@ -1,0 +1,22 @@
+"""The start rules of `ioc.Search`, and what every method starts from."""
+
+from ioc_models.starts.branches import Branches
+from ioc_models.starts.closed_forms import ClosedForm, EqualShares, Guess, Retethered
+from ioc_models.starts.locations import Locations
+from ioc_models.starts.plateaus import Magnitudes, Plateaus, TightLimits
+from ioc_models.starts.rule import SearchState
+from ioc_models.starts.scatter import Scatter
+
+__all__ = [
+    "Branches",
+    "ClosedForm",
+    "EqualShares",
+    "Guess",
+    "Locations",
+    "Magnitudes",
+    "Plateaus",
+    "Retethered",
+    "Scatter",
+    "SearchState",
+    "TightLimits",
+]

@@ -1,0 +1,58 @@
+"""The first starts of a search."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ioc_models.inner.solves import warm_solve
+from ioc_models.outer.distance import ROUGH
+from ioc_models.problem.inverse import Point
+from ioc_models.problem.residuals import is_exact
+from ioc_models.problem.values import allowed
+from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, TIGHT, SearchState, Start, has_kinks
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """The values that make the recordings most nearly stationary. Plain steps follow, or a barrier if there are kinks."""
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        problem, start, way = search.problem, search.first.closed_form, PLAIN
+        if has_kinks(problem):
+            near = Point(start.values, [warm_solve(b, s, ROUGH, 1) for b, s in zip(problem.batches, start.states)])
+            start, way = (
+                (near, PLAIN) if near.solved and is_exact(problem, 1e-4 * problem.loss_at(near)) else (start, BARRIER)
+            )
+        yield Start(problem, start, way)
+
+
+@dataclass(frozen=True)
+class EqualShares:
+    """Weights under which every term costs the same, on a tether to the recordings."""
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        yield Start(*search.balanced(search.first.equal_shares.values), LOOSE)
+
+
+@dataclass(frozen=True)
+class Guess:
+    """The declared guesses on a tight tether. Where much is hidden, the closed form may have ruined the dynamics."""
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        problem, unknowns = search.problem, search.problem.unknowns
+        if unknowns.in_equalities.any() and any(batch.unrecorded.any() for batch in problem.batches):
+            values = np.where(unknowns.in_equalities, unknowns.guess, search.first.equal_shares.values)
+            yield Start(*search.balanced(allowed(problem, values)), TIGHT)
+
+
+@dataclass(frozen=True)
+class Retethered:
+    """The best values so far, with every trial back on its recording and tightly tethered to it."""
+
+    repeats: ClassVar[bool] = True
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        if best := search.new_best(self):
+            yield search.start_at(best.descent.values, TIGHT, independent=False)

@@ -1,0 +1,93 @@
+"""Unknowns that the model subtracts from something that varies. The data show the range in which they can act."""
+
+from dataclasses import replace
+from functools import partial
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.declaration.record import stack, vector
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.transcription.direct import DirectProblem
+from ioc_solvers import Array
+from ioc_solvers.tape import SX_ARITHMETIC, Tape, UnsupportedOperationError
+
+_POLYNOMIAL = ("add", "sub", "neg", "twice", "mul", "sq")
+
+
+def _differences(direct: DirectProblem, local: bool) -> list[tuple[int, ca.SX]]:
+    """Each unknown with a difference between it and something that varies.
+
+    The model is not linear in that difference, and for a `local` one no mere parabola either.
+    """
+    declaration, symbols = direct.declaration, direct.declaration.symbols
+    inequalities = [c.expression for c in declaration.constraints if c.inequality]
+    others = [c.expression for c in declaration.constraints if not c.inequality]
+    others += [s.definition for s in symbols if s.definition is not None]
+    try:
+        tape = Tape.record(
+            vector(symbols), stack([*inequalities, *others, declaration.cost, *declaration.outputs.values()])
+        )
+    except UnsupportedOperationError:
+        return []
+    held: list[frozenset[int]] = []
+    for name, *operands in tape.steps:
+        inner = [] if name in ("input", "const") else [held[k] for k in operands]
+        held.append(frozenset(operands if name == "input" else ()).union(*inner))
+    bounding, curved = set(tape.outputs[: len(inequalities)]), set[int]()
+    for step, (name, *operands) in reversed(list(enumerate(tape.steps))):
+        if name not in ("input", "const"):
+            bounding.update(operands if step in bounding else ())
+            bends = name not in _POLYNOMIAL or (name == "sq" and (step in bounding or not local))
+            curved.update(operands if step in curved else operands[name == "div" :] if bends else ())
+    varying = {k for k, s in enumerate(symbols) if s.kind in ("variable", "state", "control", "path", "phase", "given")}
+    sampled = {k for k, s in enumerate(symbols) if s.kind in ("at", "integral")}
+    unknown = {k: direct.unknowns.index(s) for k, s in enumerate(symbols) if s.kind == "unknown"}
+    found = []
+    for step in sorted(curved):
+        name, *operands = tape.steps[step]
+        for one, other in (operands, operands[::-1]) if name in ("add", "sub") else ():
+            alone = len(held[one]) == 1 and held[one] <= unknown.keys() and not held[one] & held[other]
+            if alone and held[other] & varying and not held[other] & sampled:
+                found.append((unknown[min(held[one])], step))
+    steps = (
+        Tape(tape.steps, [step for _, step in found]).replay([s.sx for s in symbols], SX_ARITHMETIC) if found else []
+    )
+    return [(k, difference) for (k, _), difference in zip(found, steps)]
+
+
+def roots_at(problem: InverseProblem, point: Point, *, local: bool = True) -> Array:
+    """By sample and unknown, the value that makes a location's difference zero there, and NaN for the other unknowns."""
+    tables = []
+    for batch, state in zip(problem.batches, point.states):
+        direct, sampler, width = batch.direct, batch.sampler, batch.sampler.constants.shape[1]
+        tables.append(np.full((len(sampler.trial), len(point.values)), np.nan))
+        if found := direct.once(("differences", local), partial(_differences, direct, local)):
+            symbols = [direct.unknowns[k].sx for k, _ in found]
+            roots = stack(s - difference / ca.gradient(difference, s) for s, (_, difference) in zip(symbols, found))
+            kernel = direct.once(("roots", local, width), partial(direct.layout.sampler, roots, width))
+            positions = np.broadcast_to(batch.index, (len(batch), batch.shared))[:, [k for k, _ in found]][
+                sampler.trial
+            ]
+            np.put_along_axis(
+                tables[-1], positions, kernel.values(*sampler.inputs(state.iterates.x, state.parameters))[1], 1
+            )
+    table = np.vstack(tables)
+    return np.where(np.isfinite(table), table, np.nan).clip(problem.restrictions.lower, problem.restrictions.upper)
+
+
+def with_central_guesses(problem: InverseProblem) -> InverseProblem:
+    """A set point or a place in the cost that has no guess starts amid the data, if the cost is defined there."""
+    unknowns = problem.unknowns
+    free = unknowns.in_cost & ~(unknowns.linear | unknowns.guessed | unknowns.in_equalities)
+    if not free.any():
+        return problem
+    roots, guess = roots_at(problem, problem.at_recordings(problem.guess), local=False), problem.guess
+    for position in np.flatnonzero(free & np.isfinite(roots).any(axis=0)):
+        central = np.where(np.arange(len(guess)) == position, np.nanmedian(roots[:, position]), guess)
+        costs = [
+            b.family.assembly.derivatives(b.observed, b.with_values(central)).gradient.sum() for b in problem.batches
+        ]
+        inside = problem.restrictions.lower[position] < central[position] < problem.restrictions.upper[position]
+        guess = central if inside and np.isfinite(costs).all() and problem.restrictions.allows(central) else guess
+    return replace(problem, guess=guess)

@@ -1,0 +1,162 @@
+"""The search: rules propose starts, each descends on a sample of the trials, and the best goes on to all of them."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ioc_models.errors import ModelError
+from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.outer.continuation import Attempt
+from ioc_models.outer.loop import Stop
+from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.residuals import is_exact
+from ioc_models.record import Record
+from ioc_models.starts.first import FirstStarts, sample_of
+from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, Rule, SearchState, Start, has_kinks, values_from
+from ioc_models.starts.seating import reseated, seated
+from ioc_solvers import Array
+from ioc_solvers.interrupts import TimeLimitError
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """When a search has its answer, short of a fit that is exact or leaves only noise.
+
+    Where only weights are unknown, two starts that agree suffice. Elsewhere a plateau can catch many starts, so
+    `agreeing` must, and the rules must also have had a whole round without gain.
+    """
+
+    same: float = 1e-3  # losses that differ by less than this fraction belong to the same fit
+    agreeing: int = 3
+    samples: int = 8  # with fewer in a trial, residuals look like noise whatever the fit
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Without a `best`, `unsolved` is the evidence."""
+
+    best: Attempt | None
+    unsolved: Point
+    agreed: bool = False
+    timed_out: bool = False
+
+
+def name_of(rule: object) -> str:
+    """ClosedForm is "closed form" in the record."""
+    name: str = getattr(rule, "__name__", type(rule).__name__)
+    return "".join(f" {c.lower()}" if c.isupper() else c for c in name).replace("_", " ").strip()
+
+
+def _starts_of(rule: Rule, search: SearchState) -> Iterator[Start]:
+    proposed = rule(search)
+    for start in [proposed] if isinstance(proposed, Mapping | pd.Series) else proposed or ():
+        if isinstance(start, Mapping | pd.Series):
+            yield search.start_at(values_from(search.first, dict(start.items())), LOOSE)
+        elif isinstance(start, Start):
+            yield start
+        else:
+            raise ModelError(f"The start rule {name_of(rule)!r} gave {start!r}. Yield mappings from names to values.")
+
+
+class Driver:
+    def __init__(self, rules: Sequence[Rule], budget: int, seed: int, record: Record) -> None:
+        self._rules, self._budget, self._seed, self._record = rules, budget, seed, record
+        self._stopping = Stopping()
+        self._unsolved: Point | None = None
+
+    def _attempt(self, search: SearchState, name: str, start: Start) -> None:
+        best, same = search.incumbent and search.incumbent.descent, self._stopping.same
+        attempt = start.way.descend(start.problem, start.point, best or None)
+        result = attempt.descent
+        if np.isinf(result.loss):
+            self._unsolved = result.here if result.stop is Stop.TIME else self._unsolved or result.here
+        elif not best or result.loss < best.loss * (1 - same):
+            search.incumbent, search.agreeing = attempt, 1
+            result = reseated(attempt.problem, result)
+            search.incumbent = Attempt(attempt.problem, result)
+        elif result.loss <= best.loss * (1 + same):
+            search.agreeing += start.independent
+            # On a tie the earlier start wins, since a far one may end whole turns away.
+            if (not result.settled, result.loss * (1 + 1e-5)) < (not best.settled, best.loss):
+                search.incumbent = attempt
+        lost = np.isinf(result.loss) and result.stop is not Stop.TIME
+        self._record.note(
+            name, "some trial has no minimum there" if lost else result.stop.value, result.loss, result.iterations
+        )
+        if result.stop is Stop.TIME:
+            raise TimeLimitError
+
+    def _has_answer(self, search: SearchState) -> bool:
+        if search.incumbent is None:
+            return False
+        problem, best = search.problem, search.incumbent.descent
+        if is_exact(problem, best.loss) or (
+            best.settled and search.agreeing > 1 and problem.unknowns.linear.all() and not search.has_branches
+        ):
+            return True
+        dense = all(len(batch.recording.phase) >= self._stopping.samples * len(batch) for batch in problem.batches)
+        return best.settled and (dense or search.agreeing > 1) and search.leaves_only_noise()
+
+    def _search(self, search: SearchState, given: Point | None) -> None:
+        """A `given` start does not count towards the budget."""
+        if given:
+            self._attempt(search, "your start", Start(search.problem, given, PLAIN))
+        tried = 0
+        for search.round in itertools.count():  # noqa: B020
+            before, spent = search.least_loss, tried
+            for rule in self._rules:
+                for start in _starts_of(rule, search) if search.round == 0 or getattr(rule, "repeats", False) else ():
+                    self._attempt(search, name_of(rule), start)
+                    tried += 1
+                    if tried == self._budget or self._has_answer(search):
+                        return
+            idle = search.least_loss >= before * (1 - self._stopping.same)
+            if tried == spent or (idle and search.agreeing >= self._stopping.agreeing):
+                return
+
+    def _on_all_trials(self, problem: InverseProblem, sample: Attempt, places: list[Array]) -> Attempt:
+        batches = [replace(b, owner_scale=few.owner_scale) for b, few in zip(problem.batches, sample.problem.batches)]
+        problem, found = replace(problem, batches=batches), sample.descent
+        start = at_recordings(problem, found.values)
+        states = [whole.with_trials(some, part) for whole, some, part in zip(start.states, places, found.here.states)]
+        kinked = has_kinks(problem) and not is_exact(sample.problem, found.loss)
+        way = replace(BARRIER, stages=BARRIER.stages[1:]) if kinked else PLAIN
+        result = way.descend(problem, seated(problem, Point(found.values, states))).descent
+        result = reseated(problem, result) if np.isfinite(result.loss) else result
+        self._record.note("all trials", result.stop.value, result.loss, result.iterations)
+        return Attempt(problem, result)
+
+    def _by_sample(self, search: SearchState, few: SearchState, places: list[Array], start: Point | None) -> bool:
+        """Whether the sample's search stands for all trials, as it does if they fit as the sample does."""
+        problem, sample = search.problem, few.problem
+        self._search(few, start and problem.take(start, places)[1])
+        self._unsolved = None
+        whole = few.incumbent and self._on_all_trials(problem, few.incumbent, places)
+        if not whole or np.isinf(whole.descent.loss):
+            return False
+        search.incumbent, search.agreeing = whole, 1
+        if whole.descent.stop is Stop.TIME:
+            raise TimeLimitError
+        alike = whole.descent.loss / problem.degrees_of_freedom < 2 * few.least_loss / sample.degrees_of_freedom
+        stands = whole.descent.settled and (search.leaves_only_noise() or (alike and not few.leaves_only_noise()))
+        search.agreeing = few.agreeing if stands else 1
+        return stands
+
+    def run(self, first: FirstStarts, start: Point | None) -> Outcome:
+        sample, places = sample_of(first.problem)
+        search = SearchState(first, np.random.default_rng(self._seed))
+        few = search if sample is first.problem else SearchState(FirstStarts(sample), search.random)
+        try:
+            if few is search or not self._by_sample(search, few, places, start):
+                self._search(search, start)
+        except TimeLimitError:
+            latest = few.incumbent.descent.here if few.incumbent else self._unsolved or start or first.closed_form
+            return Outcome(
+                search.incumbent,
+                latest if few is search else at_recordings(first.problem, latest.values),
+                timed_out=True,
+            )
+        return Outcome(search.incumbent, self._unsolved or start or first.closed_form, agreed=search.agreeing > 1)

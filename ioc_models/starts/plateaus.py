@@ -1,0 +1,109 @@
+"""Unknowns that have lost their hold on the loss, or never had one, since they are orders of magnitude off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ioc_models.inner.sensitivity import summed
+from ioc_models.outer.limits import tightest_limits
+from ioc_models.outer.valleys import loose_axes
+from ioc_models.problem.inverse import InverseProblem
+from ioc_models.problem.values import allowed, equal_shares
+from ioc_models.starts.rule import BARRIER, LOOSE, SearchState, Start
+from ioc_models.starts.screening import promise
+from ioc_solvers import Array
+
+
+def _moved(problem: InverseProblem, values: Array, decades: Array) -> Array:
+    moved = allowed(problem, values * 10.0**decades)
+    return tightest_limits(problem, problem.at_recordings(moved)) if problem.unknowns.limits.any() else moved
+
+
+@dataclass(frozen=True)
+class Plateaus:
+    """Goes by powers of ten along each direction that the best fit hardly depends on, to where it starts to."""
+
+    repeats: ClassVar[bool] = True
+    decades: tuple[float, ...] = (1, 2, 3, 4, 5, 6, 8, 10)
+    change: float = 0.2  # of the loss
+    kept: int = 3
+
+    def _edges(
+        self, problem: InverseProblem, values: Array, direction: Array, level: float
+    ) -> Iterator[tuple[float, Array]]:
+        for sign in (-1, 1):
+            for decade in self.decades:
+                score = promise(problem, moved := _moved(problem, values, sign * decade * direction))
+                if not abs(score - level) < self.change * level:
+                    yield score, moved
+                    break
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        if (best := search.new_best(self)) is None:
+            return
+        problem, values = best.problem, best.descent.values
+        directions = [axis.direction for axis in loose_axes(problem, values, summed(problem, best.descent.here)[0])]
+        directions += [np.max(directions, axis=0)] if len(directions) > 1 else []
+        level = promise(problem, _moved(problem, values, 0 * values)) if directions else np.inf
+        found = [edge for direction in directions for edge in self._edges(problem, values, direction, level)]
+        for score, moved in sorted(found, key=lambda pair: pair[0])[: self.kept]:
+            if np.isfinite(score):
+                yield search.start_at(moved, BARRIER, independent=False)
+
+
+@dataclass(frozen=True)
+class Magnitudes:
+    """While the fit is very poor, screens powers of ten for each unknown of the cost that is no weight and has no guess."""
+
+    decades: tuple[float, ...] = (1.5, 3, 4.5, 6, 8)
+    poor: float = 0.1  # of the total sum of squares
+    most: int = 12  # unknowns
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        problem, unknowns, values = search.problem, search.problem.unknowns, search.first.equal_shares.values
+        free = unknowns.in_cost & ~(unknowns.linear | unknowns.in_equalities | unknowns.guessed)
+        if not free.any() or search.least_loss < self.poor * problem.total_squares:
+            return
+        best = promise(problem, values), values
+        for direction in [
+            *[free & (problem.restrictions.lower == 0)] * int(free.sum() > 1),
+            *np.eye(len(values))[free][: self.most],
+        ]:
+            moved = [_moved(problem, best[1], decade * direction) for decade in np.outer(self.decades, [1, -1]).ravel()]
+            scored = [(promise(problem, each), each) for each in (equal_shares(problem, v, v) for v in moved)]
+            best = min(best, *scored, key=lambda pair: pair[0])
+        if best[1] is not values:
+            yield search.start_at(best[1], LOOSE)
+
+
+@dataclass(frozen=True)
+class TightLimits:
+    """A limit that the best fit has let go of exerts no pull, so it is put back on the trajectories."""
+
+    repeats: ClassVar[bool] = True
+    margin: float = -0.05  # in spreads
+
+    def __call__(self, search: SearchState) -> Iterator[Start]:
+        best = search.new_best(self)
+        if best is None or not best.problem.unknowns.limits.any():
+            return
+        problem, point = best.problem, best.descent.here
+        model = summed(problem, point)[0]
+        idle = np.flatnonzero(problem.unknowns.limits & model.column_scales(())[1])
+        if idle.size:
+            values = tightest_limits(
+                problem,
+                problem.moved(
+                    point,
+                    np.where(
+                        problem.unknowns.limits & model.column_scales(())[1],
+                        search.first.closed_form.values,
+                        point.values,
+                    ),
+                ),
+                self.margin,
+                idle,
+            )
+            yield Start(problem, problem.moved(point, values), BARRIER, independent=False)

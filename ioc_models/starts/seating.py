@@ -1,0 +1,63 @@
+"""Puts each trial at the minimum that is nearest its recording."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.outer.continuation import Continuation, exact_solution
+from ioc_models.outer.distance import refine
+from ioc_models.outer.loop import Descent
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+from ioc_models.problem.residuals import is_exact
+from ioc_models.starts.rule import TIGHT
+from ioc_solvers import Array
+
+_STRAY = 2.5  # times the mean squared residual of a trial that fits well
+_ROUNDS = 3
+
+
+def _solved_along(
+    problem: InverseProblem, batch: Batch, start: InnerState, values: Array, way: Continuation
+) -> InnerState:
+    alone = replace(problem, batches=[batch])
+    return exact_solution(batch, way.through_stages(alone, Point(values, [start]), moving=False).descent.here.states[0])
+
+
+def _with_strays_returned(problem: InverseProblem, batch: Batch, state: InnerState, values: Array) -> InnerState:
+    """Trials that fit far worse than the others, or have no solution, are led from their recordings on a tether."""
+    misfits = batch.misfits(state)
+    usual = np.inf if batch.direct.static else np.sort(misfits)[len(misfits) // 4]
+    strays = np.flatnonzero((misfits > _STRAY * usual) | ~state.solved)
+    if not strays.size:
+        return state
+    part = batch.take(strays)
+    start = at_recordings(replace(problem, batches=[part]), values).states[0]
+    other = _solved_along(problem, part, start, values, TIGHT)
+    better = part.misfits(other) < 0.9 * misfits[strays]
+    return state.with_trials(strays[better], other.take(better)) if better.any() else state
+
+
+def seated(problem: InverseProblem, start: Point) -> Point:
+    states = []
+    for batch, state in zip(problem.batches, start.states):
+        way = Continuation(() if batch.direct.static else ((0.0, 1e-3),))
+        states.append(
+            _with_strays_returned(problem, batch, _solved_along(problem, batch, state, start.values, way), start.values)
+        )
+    return Point(start.values, states)
+
+
+def reseated(problem: InverseProblem, result: Descent[Point]) -> Descent[Point]:
+    """A trial that left its recording's minimum on the way down gets another chance at the final values."""
+    for _ in range(_ROUNDS):
+        if is_exact(problem, result.loss):
+            break
+        states = [
+            _with_strays_returned(problem, b, s, result.values) for b, s in zip(problem.batches, result.here.states)
+        ]
+        if all(new is old for new, old in zip(states, result.here.states)):
+            break
+        again = refine(problem, Point(result.values, states))
+        result = replace(again, iterations=result.iterations + again.iterations)
+    return result

@@ -1,0 +1,88 @@
+"""Carries a solved point over to other data, another grid or another model, as a start."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.data.recording import Recording
+from ioc_models.kkt_residual.stationarity import Stationarity
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+from ioc_models.problem.sampling import Sampler
+from ioc_solvers import Array, Iterates
+
+
+def joined(problem: InverseProblem, point: Point, experiment: int) -> tuple[Batch, InnerState]:
+    """All of an experiment's trials as one batch, in their original order."""
+    pairs = [(b, s) for b, s in zip(problem.batches, point.states) if b.experiment == experiment]
+    if len(pairs) == 1:
+        return pairs[0]
+    batches, states = [b for b, _ in pairs], [s for _, s in pairs]
+    trials = np.concatenate([b.trials for b in batches])
+    batch = replace(
+        batches[0],
+        trials=trials,
+        recording=problem.experiments[experiment].recording.take(trials),
+        parameters=np.vstack([b.parameters for b in batches]),
+        observed=np.vstack([b.observed for b in batches]),
+        index=problem.unknowns.indices[experiment][trials if len(problem.unknowns.indices[experiment]) > 1 else [0]],
+    )
+    iterates = Iterates(
+        *(np.vstack([getattr(s.iterates, part) for s in states]) for part in ("x", "multipliers", "active"))
+    )
+    return batch, InnerState(
+        np.vstack([s.parameters for s in states]), iterates, np.concatenate([s.solved for s in states])
+    )
+
+
+def at_phases(recording: Recording, phases: Array) -> Recording:
+    """The same trials with samples at these phases, and nothing recorded."""
+    count = len(recording) * len(phases)
+    starts = np.arange(len(recording) + 1) * len(phases)
+    return replace(
+        recording,
+        starts=starts,
+        rows=np.arange(count),
+        phase=np.tile(phases, len(recording)),
+        columns=(),
+        values=np.zeros((count, 0)),
+    )
+
+
+def resampled(old: Batch, state: InnerState, new: Batch) -> Array:
+    """The new transcription's variables that follow the old trajectories, trial for trial."""
+    direct, nodes = new.direct, new.direct.layout.nodes
+    shared = [k for k, owner in enumerate(direct.owners) if owner.name in old.direct.declaration.columns]
+    sampler = Sampler(old.direct, at_phases(old.recording, nodes), tuple(direct.owners[k].name for k in shared))
+    values = np.tile(direct.neutral_values, (len(new), len(nodes), 1))
+    values[:, :, shared] = sampler.values(state.iterates.x, state.parameters).reshape(len(new), len(nodes), -1)
+    return direct.variables_from(values, new.parameters, new.owner_scale)
+
+
+def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem, old_point: Point) -> Point:
+    """Trials that the old fit also had start from its trajectories, and the others from their recordings."""
+    states = []
+    for batch in problem.batches:
+        state = batch.at_recording(values)
+        if batch.experiment < len(old_problem.experiments):
+            old, old_state = joined(old_problem, old_point, batch.experiment)
+            same_kind = old.direct.static == batch.direct.static and old.recording.labels.is_unique
+            places = old.recording.labels.get_indexer(batch.recording.labels) if same_kind else np.full(len(batch), -1)
+            known = np.flatnonzero(places >= 0)
+            if known.size and all(
+                o.name in old.direct.declaration.columns
+                for o in batch.direct.owners
+                if o.name in batch.recording.columns
+            ):
+                source, part = old_state.take(places[known]), batch.take(known)
+                x = (
+                    source.iterates.x
+                    if old.direct is batch.direct
+                    else resampled(old.take(places[known]), source, part)
+                )
+                candidate = replace(state.take(known), iterates=batch.family.start(x))
+                # A label can be reused for another movement, which its own recording starts better.
+                squares = (part.residuals(candidate) * part.noise / part.spread) ** 2
+                near = np.bincount(part.recording.trial, squares.mean(axis=1)) < 0.25 * np.diff(part.recording.starts)
+                state = state.with_trials(known[near], candidate.take(near))
+        states.append(Stationarity(problem, batch, state).state_at(values))
+    return Point(values, states)

@@ -1,0 +1,122 @@
+"""The direct problem: the one form that everything downstream works on."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ioc_models.declaration.record import TIME_VARYING, Declaration, stack, vector
+from ioc_models.declaration.transcriptions import Shooting
+from ioc_models.transcription.layout import Layout
+from ioc_models.transcription.lowering import PARAMETERS, lower, open_bounds
+from ioc_models.transcription.paths import PathLayout
+from ioc_models.transcription.shooting import ShootingLayout
+from ioc_models.transcription.static import StaticLayout
+from ioc_solvers import Array, Assembly, Family, Kernel
+from ioc_solvers.compiled import Compiled
+
+
+class DirectProblem:
+    """One trial's NLP. Its parameters are the unknowns, then the matched values, the givens and the settings."""
+
+    def __init__(self, declaration: Declaration) -> None:
+        self.declaration = declaration
+        lowered, transcription = lower(declaration), declaration.transcription
+        self.roles = lowered.roles
+        self.layout: Layout
+        if transcription is None:
+            self.layout = StaticLayout(lowered)
+        elif isinstance(transcription, Shooting):
+            self.layout = ShootingLayout(lowered, transcription)
+        else:
+            self.layout = PathLayout(lowered, transcription)
+        finite = self.layout.finite
+        self.owners, self.owner_of, self.reduction, self.rows = (
+            finite.owners,
+            finite.owner_of,
+            finite.reduction,
+            finite.rows,
+        )
+        size = self.reduction.basis.shape[1] if self.reduction else len(self.owner_of)
+        bounds = open_bounds(self.owners)
+        low, high = (b[self.owner_of] for b in bounds) if finite.bounded else np.full((2, size), [[-np.inf], [np.inf]])
+        inequality = np.array([row.inequality for row in self.rows], bool)
+        assembly = Assembly(finite.patterns, size, len(self.rows), dense=self.reduction is not None)
+        self.family = Family(assembly, inequality, low, high)
+        self.parameters = declaration.of_kind(*PARAMETERS)
+        self.unknowns = declaration.of_kind("unknown")
+        self.once = declaration.once
+
+    @staticmethod
+    def of(declaration: Declaration) -> "DirectProblem":
+        return declaration.once("direct problem", lambda: DirectProblem(declaration))
+
+    @property
+    def static(self) -> bool:
+        return self.declaration.transcription is None
+
+    @property
+    def shooting(self) -> bool:
+        return isinstance(self.declaration.transcription, Shooting)
+
+    @cached_property
+    def constant_columns(self) -> frozenset[str]:
+        """Those that a trajectory has one value of, such as its duration."""
+        declaration = self.declaration
+        return frozenset(
+            name
+            for name, expression in ({} if self.static else declaration.columns).items()
+            if not any(symbol.kind in TIME_VARYING for symbol in declaration.symbols_in(expression))
+        )
+
+    @cached_property
+    def angular(self) -> Array:
+        """Which owners the dynamics repeat in, with a period of 2π."""
+        rates = stack(symbol.definition for symbol in self.declaration.of_kind("state"))
+        symbols = self.declaration.symbols
+        points = np.tile(0.5 + np.random.default_rng(0).random(len(symbols)), (len(self.owners) + 1, 1))
+        points[1:] += 2 * np.pi * np.array([[owner is symbol for symbol in symbols] for owner in self.owners])
+        values = Compiled([vector(symbols)], [rates])(points)[0]
+        return np.asarray(np.isclose(values[1:], values[0], rtol=1e-9, atol=0, equal_nan=True).all(axis=1))
+
+    def owner_positions(self, columns: tuple[str, ...]) -> Array | None:
+        """None if some column is not an owner."""
+        places = {owner.name: k for k, owner in enumerate(self.owners) if owner.name not in self.declaration.outputs}
+        return np.array([places[name] for name in columns], int) if places.keys() >= set(columns) else None
+
+    def sampler(self, columns: tuple[str, ...], constants: int) -> Kernel:
+        expressions = self.declaration.columns
+        return self.once(
+            ("sampler", columns, constants),
+            lambda: self.layout.sampler(stack(expressions[name] for name in columns), constants),
+        )
+
+    @cached_property
+    def neutral_values(self) -> Array:
+        """A value for each owner where nothing is known: its guess, or the nearest to zero that is well inside."""
+        values = []
+        for symbol in self.owners:
+            margin = min(0.1 * (symbol.upper - symbol.lower), 1.0)
+            inside = (
+                0.0 if symbol.lower < 0 < symbol.upper else np.clip(0, symbol.lower + margin, symbol.upper - margin)
+            )
+            values.append(inside if np.isnan(symbol.guess) else symbol.guess)
+        return np.array(values)
+
+    def variables_from(self, values: Array, parameters: Array, owner_scale: Array) -> Array:
+        """The variables that best follow the owners' values at the layout's nodes."""
+        coefficients = self.layout.coefficients(values)
+        if not self.reduction:
+            return coefficients
+        return self.reduction.reduce(coefficients, parameters, owner_scale[self.owner_of])
+
+    def coefficients(self, x: Array, parameters: Array) -> Array:
+        return self.reduction.expand(x, parameters) if self.reduction else x
+
+    def scales(self, owner_scale: Array) -> tuple[Array, Array | None]:
+        """The variables' scales and, if they are not orthogonal in the owners' units, their scaled metric."""
+        scale = owner_scale[self.owner_of]
+        if not self.reduction:
+            return scale, None
+        basis = self.reduction.basis / scale[:, None]
+        lengths = np.linalg.norm(basis, axis=0)
+        return 1 / lengths, (basis / lengths).T @ (basis / lengths)

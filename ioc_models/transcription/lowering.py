@@ -1,0 +1,160 @@
+"""Sorts a declaration into what holds at every instant and what holds once per trial."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+
+from ioc_models.declaration.record import SIGNALS, TIME_VARYING, Constraint, Declaration, Symbol, stack, vector
+from ioc_models.errors import ModelError, listed
+from ioc_models.transcription.roles import Roles, find_roles
+from ioc_solvers import Array
+
+PARAMETERS = ("unknown", "estimated", "matched", "given", "duration", "setting")
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """The cost is the integral of `running` plus `terminal`.
+
+    `constants` are chosen once per trial. They are the declared variables, and helper variables for the samples and
+    integrals that cannot be written in place. `integrals` are the helpers that have to be summed along the trial.
+    """
+
+    declaration: Declaration
+    parameters: ca.SX
+    signals: list[Symbol]
+    constants: list[Symbol]
+    integrals: list[Symbol]
+    samples: list[Symbol]
+    phase: ca.SX
+    duration: ca.SX
+    running: ca.SX
+    terminal: ca.SX
+    along: list[Constraint]
+    once: list[Constraint]
+    roles: Roles
+
+    @property
+    def suspects(self) -> int:
+        """How many leading parameters may be unknowns that stand in an equality."""
+        return int(np.flatnonzero(self.roles.in_equalities).max(initial=-1)) + 1
+
+    @property
+    def phases(self) -> list[float]:
+        return sorted({symbol.phase for symbol in self.samples})
+
+    def at_samples(self, signals: Mapping[float, ca.SX]) -> tuple[ca.SX, ca.SX]:
+        """The terminal cost and the rows of `once`, given the signals at each of `phases`."""
+        rows = stack(constraint.expression for constraint in self.once)
+        if not self.samples:
+            return self.terminal, rows
+        sampled, values = [], []
+        inputs = vector(self.signals)
+        for phase, at_phase in signals.items():
+            here = [symbol for symbol in self.samples if symbol.phase == phase]
+            definitions = stack(symbol.definition for symbol in here)
+            sampled += here
+            values += ca.substitute([definitions], [inputs, self.phase], [at_phase, ca.SX(phase)])
+        cost, rows = ca.substitute([self.terminal, rows], [vector(sampled)], [stack(values)])
+        return cost, rows
+
+
+def _bounds(symbols: list[Symbol]) -> list[Constraint]:
+    rows = []
+    for symbol in symbols:
+        if symbol.lower == symbol.upper:
+            rows.append(Constraint(f"bounds of {symbol.name}", symbol.sx - symbol.lower, inequality=False))
+            continue
+        if symbol.lower > -math.inf:
+            rows.append(Constraint(f"lower bound of {symbol.name}", symbol.lower - symbol.sx, inequality=True))
+        if symbol.upper < math.inf:
+            rows.append(Constraint(f"upper bound of {symbol.name}", symbol.sx - symbol.upper, inequality=True))
+    return rows
+
+
+def open_bounds(symbols: list[Symbol]) -> tuple[Array, Array]:
+    """The constant bounds that have an interior."""
+    lower, upper = np.array([(s.lower, s.upper) for s in symbols]).reshape(-1, 2).T
+    return np.where(lower < upper, lower, -np.inf), np.where(lower < upper, upper, np.inf)
+
+
+def lower(declaration: Declaration) -> Lowered:
+    signals, variables = declaration.of_kind(*SIGNALS), declaration.of_kind("variable")
+    parameters = vector(declaration.of_kind(*PARAMETERS))
+    constraints = [*declaration.constraints, *_bounds(signals + variables)]
+    if declaration.transcription is None:
+        if not variables:
+            raise ModelError("The model has no variables. Declare what the agent chooses with m.variable.")
+        zero, nothing = ca.SX(0), ca.SX(0, 1)
+        return Lowered(
+            declaration,
+            parameters,
+            [],
+            variables,
+            [],
+            [],
+            nothing,
+            nothing,
+            zero,
+            declaration.cost,
+            [],
+            constraints,
+            find_roles(declaration, parameters),
+        )
+    if not signals:
+        raise ModelError("The trajectory has nothing that varies in time. Declare m.state and m.control, or m.path.")
+    lacking = [symbol.name for symbol in signals if symbol.kind == "state" and symbol.definition is None]
+    if lacking:
+        raise ModelError(f"The state {listed(lacking)} has no dynamics. Call m.dynamics(state, rate).")
+
+    varies = [any(s.kind in TIME_VARYING for s in declaration.symbols_in(c.expression)) for c in constraints]
+    along = [constraint for constraint, flag in zip(constraints, varies) if flag]
+    once = [constraint for constraint, flag in zip(constraints, varies) if not flag]
+    functionals = declaration.of_kind("at", "integral")
+    inner = [symbol.definition for symbol in signals + functionals]
+    nested = set(declaration.symbols_in(stack([*inner, *(c.expression for c in along), *declaration.outputs.values()])))
+    constrained = set(declaration.symbols_in(stack(constraint.expression for constraint in once)))
+
+    # An integral joins the running cost if the cost is linear in it. Any other becomes a variable with an equation.
+    integrals, summed = [], []
+    running = ca.SX(0)
+    for symbol in declaration.of_kind("integral"):
+        factor = ca.gradient(declaration.cost, symbol.sx)
+        if symbol in nested | constrained or any(s in functionals for s in declaration.symbols_in(factor)):
+            integrals.append(symbol)
+        else:
+            summed.append(symbol)
+            running += factor * stack([symbol.definition])
+    terminal = ca.substitute(declaration.cost, vector(summed), ca.SX.zeros(len(summed))) if summed else declaration.cost
+
+    samples, helpers = [], []
+    for symbol in declaration.of_kind("at"):
+        if symbol in nested:
+            copy = Symbol(symbol.name, "at", ca.SX.sym(symbol.name), definition=symbol.definition, phase=symbol.phase)
+            once.append(Constraint(f"value at phase {symbol.phase:g}", symbol.sx - copy.sx, inequality=False))
+            helpers.append(symbol)
+            samples.append(copy)
+        else:
+            samples.append(symbol)
+    once += [Constraint("integral", -symbol.sx, inequality=False) for symbol in integrals]
+    duration = next(s.sx for s in declaration.of_kind("duration", "variable") if s.name == "duration")
+    constants = variables + helpers + integrals
+    phase = declaration.of_kind("phase")[0].sx
+    return Lowered(
+        declaration,
+        parameters,
+        signals,
+        constants,
+        integrals,
+        samples,
+        phase,
+        duration,
+        running,
+        terminal,
+        along,
+        once,
+        find_roles(declaration, parameters),
+    )
