@@ -188,7 +188,9 @@ def missing_curvature(problem: InverseProblem, point: Point) -> Array:
         x, multipliers = last.at.x + length * direction[:, : family.size], length * direction[:, family.size :]
         tilted = Iterates(x, last.at.multipliers + multipliers, last.at.active)
         for sign, system in ((1, linearise(family, batch.scale, state.parameters, tilted)), (-1, last)):
-            derivative = family.assembly.by_parameters(system.at.x, state.parameters, system.at.multipliers, batch.moving)
+            derivative = family.assembly.by_parameters(
+                system.at.x, state.parameters, system.at.multipliers, batch.moving
+            )
             effects, tangents = (
                 part.transpose(1, 0, 2).reshape(batch.moving, -1) for part in (derivative, system.step_for(derivative))
             )

@@ -11,6 +11,7 @@ from ioc_models.outer.distance import ROUGH, Distance, refine, with_own_estimate
 from ioc_models.outer.loop import Descent, Stop, Tolerances
 from ioc_models.outer.steps import StepControl
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+from ioc_solvers import Array
 
 _BRIEF = StepControl(rejections=4)  # a stage need not find its last gain
 _LAST_BARRIERS = (1e-3, 1e-5, 1e-7)
@@ -37,8 +38,9 @@ class Continuation:
     iterations: int = 15
     firm: float = 20.0
     shrinking: float = 30.0
+    detours: int = 3  # stages that may be put in
 
-    def _restricted(self, problem: InverseProblem, values: np.ndarray, tether: float) -> InverseProblem:
+    def _restricted(self, problem: InverseProblem, values: Array, tether: float) -> InverseProblem:
         restrictions = problem.restrictions
         weights = problem.unknowns.linear & (restrictions.lower >= 0)
         if tether > self.firm:
@@ -50,20 +52,28 @@ class Continuation:
 
     def through_stages(self, problem: InverseProblem, start: Point, *, moving: bool = True) -> Attempt:
         """A start for the exact problem. Unless `moving`, the unknowns stay as they are."""
-        point, steps, stop = start, 0, Stop.ITERATIONS
-        for tether, barrier in self.stages:
-            if (tether or problem.has_inequalities) and stop is not Stop.TIME:
-                smooth, there = smoothed_solution(problem, point, tether, barrier)
-                if moving and there.solved:
-                    distance = Distance(self._restricted(smooth, there.values, tether))
-                    result = distance.descend(there, Tolerances(self.gain, 0.0, self.iterations), control=_BRIEF)
-                    there, steps, stop = result.here, steps + result.iterations, result.stop
-                elif not moving:
-                    there = with_own_estimates(smooth, there)
-                point = Point(there.values, [*map(_for_exact, smooth.batches, there.states, point.states)])
-                problem = problem.rescaled(point) if tether and there.solved else problem
+        point, steps, stop, pending = start, 0, Stop.UNDEFINED, list(self.stages)
+        last_tether, detours = 0.0, self.detours * moving
+        while pending and stop is not Stop.TIME:
+            tether, barrier = pending.pop(0)
+            if not (tether or problem.has_inequalities or (last_tether and detours)):
+                continue
+            smooth, there = smoothed_solution(problem, point, tether, barrier)
+            if not there.solved and last_tether and detours:
+                # The tether held some trial on the wrong side of a fold, so it lets go more slowly.
+                pending[:0] = [(max(np.sqrt(tether * last_tether), last_tether / 10), barrier), (tether, barrier)]
+                detours -= 1
+                continue
+            if not moving:
+                there = with_own_estimates(smooth, there)
+            elif there.solved and (tether or problem.has_inequalities):
+                distance = Distance(self._restricted(smooth, there.values, tether))
+                result = distance.descend(there, Tolerances(self.gain, 0.0, self.iterations), control=_BRIEF)
+                there, steps, stop = result.here, steps + result.iterations, result.stop
+            point = Point(there.values, [*map(_for_exact, smooth.batches, there.states, point.states)])
+            problem, last_tether = (problem.rescaled(point), tether) if tether and there.solved else (problem, 0.0)
         return Attempt(
-            problem, Descent(point.values, point, np.inf, steps, Stop.TIME if stop is Stop.TIME else Stop.UNDEFINED)
+            problem, Descent(point.values, point, np.inf, steps, stop if stop is Stop.TIME else Stop.UNDEFINED)
         )
 
     def descend(self, problem: InverseProblem, start: Point, known: Descent[Point] | None = None) -> Attempt:

@@ -106,6 +106,7 @@ def refine(
         absolute=min(_EXACT, 1e-2 * precision) ** 2 * problem.total_squares / problem.cells,
         iterations=iterations,
         negligible=_NEGLIGIBLE / problem.degrees_of_freedom,
+        at_kink=_NEGLIGIBLE / problem.degrees_of_freedom * problem.has_inequalities,
     )
     return Distance(problem, newton=precision < 1e-8).descend(point, tolerances, known)
 

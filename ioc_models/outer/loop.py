@@ -45,6 +45,7 @@ class Tolerances:
     iterations: int = 100
     negligible: float = 0.0
     window: int = 6
+    at_kink: float = 0.0  # of the loss; a step that promised less and failed has met a kink, which no model sees
     rounding: float = 1e-13  # of the loss
 
 
@@ -153,6 +154,8 @@ class _Loop(Generic[Here]):
                 self.at_edge = self.at_edge + blocked if slight else 0
                 self.history.append((new_loss, promised))
                 return Descent(moved * step.factors, there, new_loss, now.iterations + 1, self._crawl())
+            if promised < tolerances.at_kink * loss and np.isfinite(new_loss):
+                return replace(now, stop=Stop.KINK, model=model)
             exists = bool(np.isfinite(new_loss))
             blocked |= not (region.rejected(curvature, length, rejections, exists) or exists)
             rejections += 1
@@ -192,7 +195,7 @@ def descend(
     groups: Sequence[ScaleGroup] = (),
     linear: Array | None = None,
     known: Descent[Here] | None = None,
-    control: StepControl = StepControl(),  # noqa: B008 (it is frozen)
+    control: StepControl = StepControl(),
 ) -> Descent[Here]:
     """`linear` marks the weights. On arriving at a `known` minimum, that is returned."""
     loop = _Loop(

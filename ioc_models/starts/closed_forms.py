@@ -11,19 +11,19 @@ from ioc_models.outer.distance import ROUGH
 from ioc_models.problem.inverse import Point
 from ioc_models.problem.residuals import is_exact
 from ioc_models.problem.values import allowed
-from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, TIGHT, SearchState, Start, has_kinks
+from ioc_models.starts.rule import LOOSE, PLAIN, TIGHT, SearchState, Start, has_kinks
 
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """The values that make the recordings most nearly stationary. Plain steps follow, or a barrier if there are kinks."""
+    """The values that make the recordings most nearly stationary. Plain steps follow, unless there are kinks."""
 
     def __call__(self, search: SearchState) -> Iterator[Start]:
         problem, start, way = search.problem, search.first.closed_form, PLAIN
         if has_kinks(problem):
             near = Point(start.values, [warm_solve(b, s, ROUGH, 1) for b, s in zip(problem.batches, start.states)])
             start, way = (
-                (near, PLAIN) if near.solved and is_exact(problem, 1e-4 * problem.loss_at(near)) else (start, BARRIER)
+                (near, PLAIN) if near.solved and is_exact(problem, 1e-4 * problem.loss_at(near)) else (start, LOOSE)
             )
         yield Start(problem, start, way)
 

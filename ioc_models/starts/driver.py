@@ -10,6 +10,7 @@ import pandas as pd
 from ioc_models.errors import ModelError
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.outer.continuation import Attempt
+from ioc_models.outer.distance import ROUGH
 from ioc_models.outer.loop import Stop
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import is_exact
@@ -31,6 +32,7 @@ class Stopping:
 
     same: float = 1e-3  # losses that differ by less than this fraction belong to the same fit
     agreeing: int = 3
+    unsolved_rounds: int = 4
     samples: int = 8  # with fewer in a trial, residuals look like noise whatever the fit
 
 
@@ -98,14 +100,14 @@ class Driver:
         ):
             return True
         dense = all(len(batch.recording.phase) >= self._stopping.samples * len(batch) for batch in problem.batches)
-        return best.settled and (dense or search.agreeing > 1) and search.leaves_only_noise()
+        return best.settled and (dense or search.agreeing > 1 or search.round > 0) and search.leaves_only_noise()
 
     def _search(self, search: SearchState, given: Point | None) -> None:
         """A `given` start does not count towards the budget."""
         if given:
             self._attempt(search, "your start", Start(search.problem, given, PLAIN))
         tried = 0
-        for search.round in itertools.count():  # noqa: B020
+        for search.round in itertools.count():
             before, spent = search.least_loss, tried
             for rule in self._rules:
                 for start in _starts_of(rule, search) if search.round == 0 or getattr(rule, "repeats", False) else ():
@@ -113,8 +115,14 @@ class Driver:
                     tried += 1
                     if tried == self._budget or self._has_answer(search):
                         return
+            if search.incumbent is None and search.round == 0:
+                # IPOPT gets past what stops Newton's method, and can tell that a trial is infeasible.
+                self._attempt(search, "IPOPT", Start(search.problem, search.first.better_solved(ROUGH), PLAIN))
+            if search.incumbent and search.incumbent.descent.settled and search.leaves_only_noise():
+                return
             idle = search.least_loss >= before * (1 - self._stopping.same)
-            if tried == spent or (idle and search.agreeing >= self._stopping.agreeing):
+            hopeless = search.incumbent is None and search.round + 1 == self._stopping.unsolved_rounds
+            if tried == spent or hopeless or (idle and search.agreeing >= self._stopping.agreeing):
                 return
 
     def _on_all_trials(self, problem: InverseProblem, sample: Attempt, places: list[Array]) -> Attempt:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from ioc_models.outer.limits import tightest_limits
@@ -13,19 +14,19 @@ from ioc_models.starts.differences import roots_at
 from ioc_models.starts.rule import LOOSE, TOUCHING, SearchState, Start
 from ioc_models.starts.screening import promise
 from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
 
 
-def _at_worst_misses(search: SearchState, count: int, centre: Array) -> Array:
-    """Places on the predictions of the best fit, where those miss most. An obstacle that it lacks lies in their way."""
+def _at_worst_misses(search: SearchState, count: int, centre: Array, local: Array, recorded: Array) -> Array:
+    """Places on the best fit's predictions: where they miss most, and where they cross a gap that the data avoid."""
     if search.incumbent is None:
-        return np.zeros((0, len(centre)))
+        return np.zeros((0, len(local)))
     problem, point = search.incumbent.problem, search.incumbent.descent.here
     squares = np.concatenate([(b.residuals(s) ** 2).sum(axis=1) for b, s in zip(problem.batches, point.states)])
-    return np.asarray(
-        roots_at(problem, problem.moved(point, centre))[
-            search.random.choice(len(squares), count, p=squares / squares.sum())
-        ]
-    )
+    predicted, spread = roots_at(problem, problem.moved(point, centre))[:, local], np.nanstd(recorded, axis=0)
+    gaps = KDTree(np.nan_to_num(recorded / spread)).query(np.nan_to_num(predicted / spread))[0] ** 2
+    chances = squares / squares.sum() + 2 * gaps / positive_or(np.sum(gaps))
+    return np.asarray(predicted[search.random.choice(len(squares), count, p=chances / chances.sum())])
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Locations:
         sizes = np.setdiff1d(np.flatnonzero(problem.unknowns.limits), local)
         lower, span, places = lower[local], (upper - lower)[local], qmc.Halton(len(local), seed=search.random)
         centre = np.where(problem.unknowns.limits, problem.guess, centre)
+        if search.incumbent:
+            centre = np.where(problem.unknowns.in_equalities, search.incumbent.descent.values, centre)
 
         def scored(place: Array) -> tuple[float, Array]:
             values = centre.copy()
@@ -68,7 +71,8 @@ class Locations:
                 best += map(scored, centres + reach * span * (2 * offsets - 1))
             else:
                 best += map(
-                    scored, [*lower + span * offsets, *_at_worst_misses(search, len(offsets), centre)[:, local]]
+                    scored,
+                    [*lower + span * offsets, *_at_worst_misses(search, len(offsets), centre, local, roots[:, local])],
                 )
             best = sorted(best, key=lambda pair: pair[0])[: self.kept]
         for _, values in best:

@@ -1,5 +1,6 @@
 """Unknowns that have lost their hold on the loss, or never had one, since they are orders of magnitude off."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,7 +12,7 @@ from ioc_models.outer.limits import tightest_limits
 from ioc_models.outer.valleys import loose_axes
 from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.values import allowed, equal_shares
-from ioc_models.starts.rule import BARRIER, LOOSE, SearchState, Start
+from ioc_models.starts.rule import BARRIER, SearchState, Start
 from ioc_models.starts.screening import promise
 from ioc_solvers import Array
 
@@ -26,18 +27,25 @@ class Plateaus:
     """Goes by powers of ten along each direction that the best fit hardly depends on, to where it starts to."""
 
     repeats: ClassVar[bool] = True
-    decades: tuple[float, ...] = (1, 2, 3, 4, 5, 6, 8, 10)
+    decades: tuple[float, ...] = (1.5, 3, 4.5, 6, 8, 11)
     change: float = 0.2  # of the loss
+    bisections: int = 2
     kept: int = 3
 
     def _edges(
         self, problem: InverseProblem, values: Array, direction: Array, level: float
     ) -> Iterator[tuple[float, Array]]:
+        def scored(decade: float) -> tuple[bool, float, Array]:
+            score = promise(problem, moved := _moved(problem, values, decade * direction))
+            return abs(score - level) < self.change * level, score, moved
+
         for sign in (-1, 1):
-            for decade in self.decades:
-                score = promise(problem, moved := _moved(problem, values, sign * decade * direction))
-                if not abs(score - level) < self.change * level:
-                    yield score, moved
+            for inner, outer in itertools.pairwise((0.0, *self.decades)):
+                if not (edge := scored(sign * outer))[0]:
+                    for _ in range(self.bisections):
+                        middle = scored(sign * (halfway := (inner + outer) / 2))
+                        inner, outer, edge = (halfway, outer, edge) if middle[0] else (inner, halfway, middle)
+                    yield edge[1:]
                     break
 
     def __call__(self, search: SearchState) -> Iterator[Start]:
@@ -75,7 +83,7 @@ class Magnitudes:
             scored = [(promise(problem, each), each) for each in (equal_shares(problem, v, v) for v in moved)]
             best = min(best, *scored, key=lambda pair: pair[0])
         if best[1] is not values:
-            yield search.start_at(best[1], LOOSE)
+            yield search.start_at(best[1], BARRIER)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ def _options(method: object) -> dict[str, Any] | None:
 def _method(name: str, options: dict[str, Any] | None) -> object:
     if options and name == "Search":
         options = options | {
-            "starts": [_RULES[rule](**{key: _tuples(value) for key, value in own.items()}) for rule, own in options["starts"]]
+            "starts": [
+                _RULES[rule](**{key: _tuples(value) for key, value in own.items()}) for rule, own in options["starts"]
+            ]
         }
     return None if options is None else _METHODS[name](**options)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ioc_models.inner.solves import warm_solve
 from ioc_models.outer.distance import ROUGH, estimate_own_values, refine
-from ioc_models.outer.valleys import loose_axes
+from ioc_models.outer.valleys import Axis, loose_axes
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.residuals import is_exact, significant_rise
@@ -14,6 +14,11 @@ from ioc_models.problem.values import allowed
 from ioc_solvers import Array
 
 _FACTOR, _ERRORS = 100.0, 30.0  # a far value is at least this factor, and this many standard errors, above the fit's
+
+
+def _far_along(axis: Axis) -> Array:
+    """Those that trade off with the pivot go all the way with it. The others are fitted again."""
+    return np.asarray(axis.direction * (np.abs(axis.direction) > 0.1) * np.log(max(_FACTOR, _ERRORS * axis.error)))
 
 
 def _fits_as_well(problem: InverseProblem, point: Point, least: float, values: Array, pivots: list[int]) -> bool:
@@ -40,7 +45,7 @@ def unlimited_unknowns(problem: InverseProblem, point: Point, model: Quadratic) 
     axes = [] if is_exact(problem, least) else loose_axes(problem, point.values, model)
     axes = [axis for axis in axes if np.isinf(problem.restrictions.upper[axis.pivot])]
     for chosen in ([axes] if axes else []) + ([[axis] for axis in axes] if len(axes) > 1 else []):
-        offsets = sum(axis.direction * np.log(max(_FACTOR, _ERRORS * axis.error)) for axis in chosen)
+        offsets = sum(_far_along(axis) for axis in chosen)
         if _fits_as_well(problem, point, least, point.values * np.exp(offsets), [axis.pivot for axis in chosen]):
             found |= np.max([axis.direction for axis in chosen], axis=0) > 0.5
             if chosen is axes:

@@ -2,10 +2,12 @@
 
     minimise  cost + size · (tether − barrier · Σ log slack)   subject to  equalities = 0,  inequalities + slack = 0
 
+The equalities give way a little, so that an instance that is just infeasible still has a solution.
 Slacks are eliminated, so each step is one KKT system with the family's own band.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from ioc_solvers.newton import Linearised, NewtonResult
 _TO_BOUNDARY = 0.995
 _CENTRED = 0.3  # the relative change of a slack or multiplier in the last step, whose matrix gives the sensitivities
 _RELAXATION = 1e-3  # of the scaled barrier; it makes an interior where an equality holds a row at zero
+_GIVE = 1e-4  # of the barrier: an equality's violation in spreads, for each unit of its scaled multiplier
 _TRUSTED = 0.03  # a shorter Newton step, in units of the scale, needs no line search
 
 
@@ -65,6 +68,12 @@ class Smoothing:
         return np.asarray(self.sizes[:, None] * np.concatenate([pull, slack], axis=1)[:, None])
 
 
+class _Point(NamedTuple):
+    x: Array
+    slack: Array
+    multipliers: Array
+
+
 class _Problem:
     """The smoothed problems at fixed parameters."""
 
@@ -74,6 +83,10 @@ class _Problem:
         self.barrier, self.which = smoothing.barrier * self.size, np.flatnonzero(self.family.inequality)
         # In units of the variables' scales, and of a gradient that they all share equally.
         self.scaled_barrier = smoothing.barrier * self.family.size
+        self._give = (
+            _GIVE * smoothing.barrier * len(self.which) * self.family.size / self.size * ~self.family.inequality
+        )
+        self.give = self._give
         self.relaxation: Array = np.zeros((len(parameters), 0))
 
     def system(self, x: Array, multipliers: Array) -> KktSystem:
@@ -94,40 +107,47 @@ class _Problem:
     def centred(self, system: KktSystem, multipliers: Array) -> tuple[Array, Array]:
         """Slacks and multipliers whose product is the barrier and whose scaled difference is the start's."""
         unit = system.row_scale[:, self.which]
-        self.relaxation = _RELAXATION * self.scaled_barrier * unit
+        self.relaxation, self.give = _RELAXATION * self.scaled_barrier * unit, self._give * system.row_scale**2
         slack = (self.relaxation - system.derivatives.rows[:, self.which]) / unit
         gap = slack - multipliers[:, self.which] * unit * self.family.size / self.size
         greater = (np.abs(gap) + np.sqrt(gap**2 + 4 * self.scaled_barrier)) / 2
         slack = unit * np.where(gap > 0, greater, self.scaled_barrier / greater)
         return slack, self.barrier / slack
 
-    def merit_terms(self, cost: Array, rows: Array, slack: Array, instances: Array | slice) -> tuple[Array, Array]:
-        rows = rows.copy()
+    def merit_terms(
+        self, cost: Array, rows: Array, slack: Array, multipliers: Array, instances: Array | slice
+    ) -> tuple[Array, Array]:
+        given = self.give[instances] * multipliers
+        rows = rows - given
         rows[:, self.which] += slack - self.relaxation[instances]
-        return cost - self.barrier[instances, 0] * np.log(slack).sum(axis=1), np.abs(rows)
+        return cost - self.barrier[instances, 0] * np.log(slack).sum(axis=1) + (given * multipliers).sum(
+            axis=1
+        ) / 2, np.abs(rows)
 
-    def shortened(
-        self,
-        system: KktSystem,
-        x: Array,
-        slack: Array,
-        steps: tuple[Array, Array, Array],
-        lengths: Array,
-        pending: Array,
-    ) -> Array:
-        step, slack_step, multipliers = steps
+    def shortened(self, system: KktSystem, here: _Point, step: _Point, lengths: Array, pending: Array) -> Array:
         assembly, at = self.family.assembly, system.derivatives
 
         def reached(instances: Array, length: Array) -> tuple[Array, Array]:
-            there = self.family.inside(x[instances] + length[:, None] * step[instances], self.scale)
+            x, slack, multipliers = (a[instances] + length[:, None] * b[instances] for a, b in zip(here, step))
+            there = self.family.inside(x, self.scale)
             cost, rows = assembly.values(there, self.parameters[instances])
             if self.tether:
                 cost = cost + self.size[instances, 0] * self.tether[instances].at(assembly, there)[0]
-            return self.merit_terms(cost, rows, slack[instances] + length[:, None] * slack_step[instances], instances)
+            return self.merit_terms(cost, rows, slack, multipliers, instances)
 
-        rise = np.einsum("ij,ij->i", at.gradient, step) - (self.barrier * slack_step / slack).sum(axis=1)
-        here = self.merit_terms(at.cost, at.rows, slack, slice(None))
-        return backtrack(system, multipliers, here, rise, reached, lengths, pending, np.zeros(len(x), bool))
+        rise = np.einsum("ij,ij->i", at.gradient, step.x) - (self.barrier * step.slack / here.slack).sum(axis=1)
+        rise += (self.give * here.multipliers * step.multipliers).sum(axis=1)
+        terms = self.merit_terms(at.cost, at.rows, here.slack, here.multipliers, slice(None))
+        return backtrack(
+            system,
+            here.multipliers + step.multipliers,
+            terms,
+            rise,
+            reached,
+            lengths,
+            pending,
+            np.zeros(len(rise), bool),
+        )
 
 
 def _longest(values: Array, step: Array) -> Array:
@@ -156,18 +176,21 @@ def interior_point(
     system = problem.system(x, multipliers)
     slack, multipliers[:, which] = problem.centred(system, start.multipliers * start.active)
     shift, concave, failed = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
-    converged, last, softness = failed, None, np.zeros(every.shape)
+    converged, last = failed, None
     for iteration in range(iterations):
         system = problem.system(x, multipliers) if iteration else system
         duals = multipliers[:, which]
         ratio = slack / duals
-        softness[:, which] = ratio * (system.multiplier_scale / system.row_scale)[:, which]
+        softness = problem.give.copy()
+        softness[:, which] = ratio
+        softness *= system.multiplier_scale / system.row_scale
         failed = failed | ~(system.finite & np.isfinite(softness.sum(axis=1)))
         softness[failed] = 1.0
         shift = system.convexifying_shift(every, shift, softness)
         concave += shift > 0
         last = Linearised(Iterates(x, multipliers, every), system, system.factor(every, shift, softness))
         residual = system.residual(multipliers)
+        residual[:, size:] -= problem.give * multipliers
         residual[:, size + which] += problem.barrier / duals - problem.relaxation
         solution = last.step_for(residual[:, None])[:, 0]
         failed |= (concave > patience) | ~np.isfinite(solution.sum(axis=1))
@@ -180,8 +203,9 @@ def interior_point(
         lengths = _longest(slack, slack_step) * ~failed
         searched = np.flatnonzero(((step_size * lengths > _TRUSTED) | (shift > 0)) & ~converged & ~failed)
         if searched.size:
-            steps = (step, slack_step, multipliers + dual_step)
-            lengths = problem.shortened(system, x, slack, steps, lengths, searched)
+            lengths = problem.shortened(
+                system, _Point(x, slack, multipliers), _Point(step, slack_step, dual_step), lengths, searched
+            )
             failed |= lengths == 0
         x, slack = family.inside(x + lengths[:, None] * step, scale), slack + lengths[:, None] * slack_step
         multipliers = multipliers + lengths[:, None] * dual_step
