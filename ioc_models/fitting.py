@@ -113,6 +113,8 @@ def estimated(job: Job, method: Method) -> Estimate:
 @entry_point()
 def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
     method = method or Search()
+    if estimate.timed_out:
+        job.record.note("time limit", "reached")
     verified = verify(settled(estimate))
     job.record.note("verification", "failed" if verified.diagnostics.problems else "passed", verified.diagnostics.loss)
     diagnostics = replace(verified.diagnostics, steps=tuple(job.record.steps))

@@ -1,4 +1,4 @@
-"""Recordings without their noise, for a start. What is hidden follows from their derivatives, which noise would swamp."""
+"""Recordings without their noise. What is hidden follows from their derivatives, which noise would swamp."""
 
 from dataclasses import replace
 

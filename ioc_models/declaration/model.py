@@ -10,6 +10,7 @@ import casadi as ca
 from ioc_models import caps
 from ioc_models.declaration.bases import Basis, Functions
 from ioc_models.declaration.expressions import as_column, per_name, refuse_nan, sides
+from ioc_models.declaration.printing import as_text
 from ioc_models.declaration.record import (
     DECIDED,
     SETTINGS,
@@ -184,22 +185,29 @@ class Model:
         """The model as it stands now. It is the same object until the model changes."""
         if self._cost is None:
             raise ModelError("The model has no cost. Call m.minimize(...).")
-        if self._declaration is None:
-            self._declaration = Declaration(
-                self._transcription,
-                self._duration,
-                tuple(self._symbols.values()),
-                dict(self._outputs),
-                tuple(self._angles),
-                self._cost,
-                tuple(self._constraints),
-                tuple(self._restrictions),
-                tuple(self._penalties),
-                tuple(self._simplexes),
-                tuple(self._additive),
-                self._leaves,
-            )
+        self._declaration = self._declaration or self._with_cost(self._cost)
         return self._declaration
+
+    def __str__(self) -> str:
+        if self._cost is None:
+            return as_text(self._with_cost(ca.SX(0)), has_cost=False)
+        return as_text(self.declaration())
+
+    def _with_cost(self, cost: ca.SX) -> Declaration:
+        return Declaration(
+            self._transcription,
+            self._duration,
+            tuple(self._symbols.values()),
+            dict(self._outputs),
+            tuple(self._angles),
+            cost,
+            tuple(self._constraints),
+            tuple(self._restrictions),
+            tuple(self._penalties),
+            tuple(self._simplexes),
+            tuple(self._additive),
+            self._leaves,
+        )
 
     @classmethod
     def _restored(cls, declaration: Declaration) -> Self:

@@ -140,6 +140,17 @@ class Declaration:
         """Those of this declaration. A transcription's own helpers are left out."""
         return [self._by_node[node] for node in self.leaves(expression) if node in self._by_node]
 
+    def constant_bounds(self, symbol: Symbol) -> tuple[float, float]:
+        """Its own, and those among the constraints."""
+        lower, upper = symbol.lower, symbol.upper
+        for constraint in self.constraints:
+            row = constraint.expression
+            if constraint.inequality and self.symbols_in(row) == [symbol] and ca.is_linear(row, symbol.sx):
+                at_zero, at_one = (float(ca.substitute(row, symbol.sx, ca.SX(x))) for x in (0, 1))
+                edge = at_zero / (at_zero - at_one)
+                lower, upper = (lower, min(upper, edge)) if at_one > at_zero else (max(lower, edge), upper)
+        return lower, upper
+
     @cached_property
     def columns(self) -> dict[str, ca.SX]:
         """Everything that a recording may hold."""

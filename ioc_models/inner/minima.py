@@ -14,6 +14,7 @@ from ioc_solvers.newton import newton
 
 _SHORT_STEP = 0.2
 _SEARCH_STARTS = 8
+_CORRECTIONS, _NEAR_PREDICTION, _LEAST_SHARE = 15, 0.25, 0.005
 
 
 def costs_of(batch: Batch, state: InnerState) -> Array:
@@ -27,6 +28,38 @@ def keep_cheaper(batch: Batch, state: InnerState, other: InnerState) -> InnerSta
     apart = np.abs((other.iterates.x - state.iterates.x)[cheaper] / batch.scale).max(axis=1) > 1e-4
     cheaper = cheaper[apart | ~state.solved[cheaper]]
     return state.with_trials(cheaper, other.take(cheaper)) if cheaper.size else state
+
+
+def along_branch(batch: Batch, source: InnerState, goal: Array) -> InnerState:
+    """Follows each minimum while its parameters move to `goal`. Where its branch ends, it is left unsolved.
+
+    A step counts only if it ends near Newton's prediction. A leap could land on any minimum, whole turns away.
+    """
+    state, reached, steps = (
+        replace(source, solved=np.zeros(len(batch), bool)),
+        np.zeros(len(batch)),
+        np.ones(len(batch)),
+    )
+    pending = np.arange(len(batch))
+    while pending.size:
+        part = batch if len(pending) == len(batch) else batch.take(pending)
+        share = np.minimum(reached + steps, 1)[pending, None]
+        parameters = goal[pending] + (1 - share) * (source.parameters - goal)[pending]
+        predicted = warm_solve(part, replace(state.take(pending), parameters=parameters), iterations=1)
+        corrected = warm_solve(part, predicted, iterations=_CORRECTIONS)
+        moves = [
+            (b.iterates.x - a.iterates.x) / batch.scale
+            for a, b in ((state.take(pending), predicted), (predicted, corrected))
+        ]
+        prediction, correction = (np.sqrt((move**2).mean(axis=1)) for move in moves)
+        good = corrected.solved & (correction < np.maximum(_NEAR_PREDICTION, 0.01 * prediction))
+        if good.all() and len(pending) == len(batch) and (share == 1).all():
+            return corrected
+        state = state.with_trials(pending[good], replace(corrected, solved=share[:, 0] == 1).take(good))
+        reached[pending[good]] = share[good, 0]
+        steps[pending] *= np.where(good, 1.5, 0.3)
+        pending = np.flatnonzero((reached < 1) & (steps > _LEAST_SHARE))
+    return state
 
 
 def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> InnerState:

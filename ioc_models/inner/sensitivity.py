@@ -39,6 +39,7 @@ class Tangent:
             parameters[:, batch.estimates] -= (
                 np.einsum("tij,tj->ti", self.own[:, :, :-1], change) + boldness * self.own[:, :, -1]
             )
+            parameters = batch.with_allowed_estimates(parameters)
         move = np.einsum("tk,tkn->tn", parameters[:, : batch.moving] - state.parameters[:, : batch.moving], self.dz_dp)
         iterates = Iterates(
             state.iterates.x + move[:, :size], state.iterates.multipliers + move[:, size:], state.iterates.active
@@ -91,7 +92,9 @@ def response(batch: Batch, state: InnerState, sampler: Sampler, dz_dp: Array) ->
     return jacobian
 
 
-def _without_own(batch: Batch, trial: Array, jacobian: Array, residuals: Array) -> tuple[Array, Array, Array]:
+def _without_own(
+    batch: Batch, state: InnerState, trial: Array, jacobian: Array, residuals: Array
+) -> tuple[Array, Array, Array]:
     """Projects each trial's rows off the columns of its estimated values."""
     shared = batch.shared
     own, rest = jacobian[:, shared:], np.column_stack([jacobian[:, :shared], residuals])
@@ -107,6 +110,12 @@ def _without_own(batch: Batch, trial: Array, jacobian: Array, residuals: Array) 
     lengths = normal[:, diagonal, diagonal]
     normal[:, diagonal, diagonal] = np.where(lengths > 0, lengths * (1 + 1e-12), 1.0)
     coefficients = np.linalg.solve(normal, products[:, :, batch.estimated :])
+    if batch.estimate_bounds is not None:
+        # An estimate that is pressed against its bound stays there.
+        estimates, (lower, upper) = state.parameters[:, batch.estimates], batch.estimate_bounds
+        moving = np.where(coefficients[:, :, -1] > 0, estimates > lower, estimates < upper)
+        normal = np.where(moving[:, :, None] & moving[:, None], normal, np.eye(batch.estimated))
+        coefficients = np.linalg.solve(normal, products[:, :, batch.estimated :] * moving[:, :, None])
     if batch.direct.static:
         rest -= (own.reshape(len(batch), -1, batch.estimated) @ coefficients).reshape(rest.shape)
     else:
@@ -130,7 +139,7 @@ def sensitivity(problem: InverseProblem, batch: Batch, state: InnerState) -> Sen
     own, gain = None, 0.0
     if batch.estimated:
         before = residuals @ residuals
-        jacobian, residuals, own = _without_own(batch, trial, jacobian, residuals)
+        jacobian, residuals, own = _without_own(batch, state, trial, jacobian, residuals)
         gain = max(float(before - residuals @ residuals), 0.0)
     reference = np.full(len(batch), problem.total_squares / problem.cells) @ batch.spread_out(
         effects[:, :shared], np.arange(len(batch)), size

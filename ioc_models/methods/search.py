@@ -48,7 +48,7 @@ RULES: tuple[Rule, ...] = (
 
 @dataclass(frozen=True)
 class Search:
-    """What `fit` does without a method. The rules in `starts` take turns, until the fit is found or `budget` starts are spent.
+    """The default method. The rules in `starts` take turns, until the fit is found or `budget` starts are spent.
 
     A rule is a function of the search so far, which yields mappings with some or all of the unknowns.
     """
@@ -84,9 +84,9 @@ class Search:
         if not best.settled:
             return replace(
                 estimate,
-                failure=f"No start converged. The best {best.stop.value}, at a loss of {best.loss:.4g}. Some unknown may be "
-                "running off to infinity, or to a value where the direct problem has no minimum: bound it, or fix it. "
-                "Check the data's units too.",
+                failure=f"No start converged. The best {best.stop.value}, at a loss of {best.loss:.4g}. Some unknown "
+                "may be running off to infinity, or to a value where the direct problem has no minimum: bound it, or "
+                "fix it. Check the data's units too.",
             )
         if job.chosen_solver is not None:
             estimate = solve_one_level(job, solve_all(problem, estimate.point), problem)

@@ -14,7 +14,7 @@ from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_solvers import Array
 
 _BRIEF = StepControl(rejections=4)  # a stage need not find its last gain
-_LAST_BARRIERS = (1e-3, 1e-5, 1e-7)
+_LAST_BARRIERS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +108,18 @@ def exact_solution(batch: Batch, start: InnerState) -> InnerState:
     state = (
         start if start.solved.all() else warm_solve(batch, start, ROUGH, 25 if batch.family.has_inequalities else 60)
     )
-    lost = np.flatnonzero(~state.solved)
-    if not (lost.size and batch.family.has_inequalities):
-        return state
-    part, inside = batch.take(lost), start.take(lost)
+    lost = np.flatnonzero(~state.solved & batch.family.has_inequalities)
+    inside = start.take(lost)
     for barrier in _LAST_BARRIERS:
+        if not lost.size:
+            break
+        part = batch.take(lost)
         smooth = smoothed(part, inside, 0.0, barrier)
         found = warm_solve(smooth, inside, ROUGH)
         if not found.solved.any():
-            return state
+            break
         inside = _for_exact(smooth, found, inside)
-    return state.with_trials(lost, warm_solve(part, inside, ROUGH, 25))
+        if barrier < _LAST_BARRIERS[0]:
+            state = state.with_trials(lost, exact := warm_solve(part, inside, ROUGH, 25))
+            lost, inside = lost[~exact.solved], inside.take(~exact.solved)
+    return state

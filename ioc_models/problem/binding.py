@@ -160,6 +160,6 @@ def bind(
         for batch in batches_of(number, experiment, index, unknowns.settings, spreads, noises)
     ]
     stated = frozenset(
-        () if noise is None else dict(noise.items()) if isinstance(noise, Mapping | pd.Series) else spreads
+        () if noise is None else map(str, dict(noise.items())) if isinstance(noise, Mapping | pd.Series) else spreads
     )
     return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss, stated_noise=stated)

@@ -61,6 +61,16 @@ class Batch:
     def estimates(self) -> slice:
         return slice(self.shared, self.moving)
 
+    @cached_property
+    def estimate_bounds(self) -> Array | None:
+        """A hair inside those of what is estimated, such as a speed that starts at rest."""
+        bounds = self.direct.matched_bounds[:, : self.estimated] if self.family.has_inequalities else np.zeros(0)
+        if not np.isfinite(bounds).any():
+            return None
+        return np.asarray(
+            bounds + 1e-7 * np.abs(self.parameters[:, self.estimates]).max(axis=0, initial=1e-3) * [[1], [-1]]
+        )
+
     def with_smoothing(self, smoothing: Smoothing) -> "Batch":
         """A copy that keeps what this batch has worked out, none of which depends on the smoothing."""
         batch = copy.copy(self)
@@ -145,8 +155,18 @@ class Batch:
         filled[:, : own.shape[1]] = own
         return filled
 
+    def with_allowed_estimates(self, parameters: Array) -> Array:
+        if self.estimate_bounds is not None:
+            parameters = parameters.copy()
+            parameters[:, self.estimates] = parameters[:, self.estimates].clip(*self.estimate_bounds)
+        return parameters
+
     def at_recording(self, values: Array) -> "InnerState":
-        return InnerState(self.with_values(values), self.family.start(self.observed), np.zeros(len(self), bool))
+        return InnerState(
+            self.with_allowed_estimates(self.with_values(values)),
+            self.family.start(self.observed),
+            np.zeros(len(self), bool),
+        )
 
     @cached_property
     def _in_order(self) -> bool:

@@ -17,7 +17,7 @@ class NoiseTest:
 
     neighbours: int = 8
     score: float = 3.2  # in standard deviations, for all columns together
-    column_score: float = 3.8
+    column_score: float = 3.6
     outlier: float = 6.5  # in robust deviations of its column
     excess: float = 0.1  # of the variance, over a stated noise
     negligible: float = 1e-4  # of the spread; another solver's tolerance leaves this much in simulated data
@@ -65,7 +65,11 @@ class NoiseTest:
             scores = [s / np.sqrt(v + 1e-300) for s, v in ((sums, squares), (sums.cumsum(-1), squares.cumsum(-1)))]
             return float(np.max(scores, initial=0))
 
-        return highest(sums.sum(axis=0), squares.sum(axis=0)) > self.score or highest(sums, squares) > self.column_score
+        # The constraints tie the columns of a static row together, so only those of trajectories add up as evidence.
+        return (
+            highest(sums[:, 0].sum(axis=0), squares[:, 0].sum(axis=0)) > self.score
+            or highest(sums, squares) > self.column_score
+        )
 
     def _has_outliers(self, residuals: Array) -> bool:
         sizes = np.abs(residuals)

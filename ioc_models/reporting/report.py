@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from ioc_models.declaration.printing import as_text
 from ioc_models.reporting import plots
 from ioc_models.reporting.summary import as_html
 from ioc_models.storage.writing import write_atomically
@@ -23,6 +24,7 @@ table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular
 th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: right; }
 th, td { vertical-align: top; overflow-wrap: anywhere; }
 tbody th { text-align: left; font-weight: 600; overflow-wrap: normal; }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 img { max-width: 100%; }
 """
 
@@ -49,7 +51,10 @@ def write_report(fit: "Fit", path: str | os.PathLike[str]) -> None:
         parts.append(
             _picture("Estimates", 1, lambda axes: plots.weights(fit, axes[0]), 1.2 + 0.25 * min(len(fit.values), 60))
         )
+    models = dict.fromkeys(as_text(experiment.direct.declaration) for experiment in fit.verified.problem.experiments)
     parts += [
+        "<h2>Model</h2>",
+        *(f"<pre>{html.escape(model)}</pre>" for model in models),
         "<h2>Record</h2>",
         fit.diagnostics.record.to_html(escape=True, border=0, index=False, float_format="{:.4g}".format, na_rep=""),
     ]

@@ -47,4 +47,4 @@ class Neighbours:
         source, parameters = self._state.take(nearest), batch.with_values(values).copy()
         own, count = batch.estimates, batch.estimated
         parameters[:, own] = source.parameters[:, own] + conditions[:, :count] - self._conditions[nearest, :count]
-        return source, InnerState(parameters, source.iterates, np.zeros(len(batch), bool))
+        return source, InnerState(batch.with_allowed_estimates(parameters), source.iterates, np.zeros(len(batch), bool))

@@ -14,7 +14,7 @@ from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.text import are_alike
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, ModelError, listed
-from ioc_models.inner.minima import solve_cold
+from ioc_models.inner.minima import along_branch, keep_cheaper, solve_cold
 from ioc_models.inner.sensitivity import response, sensitivity, tangent_at
 from ioc_models.inner.solves import solve_batch, strictly, warm_solve
 from ioc_models.outer.distance import estimate_own_values
@@ -30,21 +30,14 @@ from ioc_solvers import Array
 
 
 def _approached(batch: Batch, source: InnerState, target: InnerState, thorough: bool) -> InnerState:
-    """From a neighbour's solution. Where one leap fails, the conditions change in steps."""
-    state = warm_solve(batch, target, iterations=25)
-    pending = np.flatnonzero(~state.solved)
-    if not pending.size:
+    """On the branch of a neighbour's solution. Where that ends, the cheaper of a descent and a cold solve."""
+    state = along_branch(batch, source, target.parameters)
+    lost = np.flatnonzero(~state.solved)
+    if not lost.size:
         return state
-    part, walked, goal = batch.take(pending), source.take(pending), target.parameters[pending]
-    first = walked.parameters
-    for fraction in np.linspace(0, 1, 9)[1:-1]:
-        step = warm_solve(part, replace(walked, parameters=first + fraction * (goal - first)), 1e-3, iterations=15)
-        walked = walked.with_trials(np.flatnonzero(step.solved), step.take(step.solved))
-    reached = solve_batch(part, replace(walked, parameters=goal), thorough=thorough)
-    lost = np.flatnonzero(~reached.solved & thorough)
-    if lost.size:
-        reached = reached.with_trials(lost, solve_cold(part.take(lost), goal[lost]))
-    return state.with_trials(pending, reached)
+    part, goal = batch.take(lost), target.parameters[lost]
+    descended = solve_batch(part, replace(state.take(lost), parameters=goal), thorough=thorough)
+    return state.with_trials(lost, keep_cheaper(part, descended, solve_cold(part, goal, refuse=thorough)))
 
 
 def _require_evidence(experiment: Experiment, estimated: int) -> None:

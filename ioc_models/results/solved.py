@@ -13,6 +13,7 @@ from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.sampling import Sampler
 from ioc_solvers import Array
+from ioc_solvers.newton import system_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +25,17 @@ class Solved:
     def require_minima(self) -> None:
         for batch, state in zip(self.batches, self.states):
             if not state.solved.all():
+                trials = np.flatnonzero(~state.solved)
+                lost = state.take(trials)
+                if not system_at(batch.family, batch.scale, lost.parameters, lost.iterates).finite.any():
+                    raise FitError(
+                        f"The model or its derivatives are NaN or infinite in {batch.recording.named(trials)}. A norm "
+                        "or a square root has no derivative at zero: write ca.sqrt(ca.sumsqr(v) + 1e-12). For a "
+                        "logarithm or a division, give the variables a guess or a bound."
+                    )
                 raise FitError(
                     f"The direct problem has no strict minimum that could be found in "
-                    f"{batch.recording.named(np.flatnonzero(~state.solved))}. At these values its cost may be "
+                    f"{batch.recording.named(trials)}. At these values its cost may be "
                     "unbounded below or flat, or its constraints infeasible. Check them, or give the variables a guess."
                 )
 

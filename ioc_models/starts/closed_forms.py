@@ -16,16 +16,19 @@ from ioc_models.starts.rule import LOOSE, PLAIN, TIGHT, SearchState, Start, has_
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """The values that make the recordings most nearly stationary. Plain steps follow, unless there are kinks."""
+    """The values that make the recordings most nearly stationary.
+
+    Plain steps follow if every trial has a minimum within a few `iterations` of its recording, and the loss no kinks.
+    """
+
+    iterations: int = 15
 
     def __call__(self, search: SearchState) -> Iterator[Start]:
-        problem, start, way = search.problem, search.first.closed_form, PLAIN
-        if has_kinks(problem):
-            near = Point(start.values, [warm_solve(b, s, ROUGH, 1) for b, s in zip(problem.batches, start.states)])
-            start, way = (
-                (near, PLAIN) if near.solved and is_exact(problem, 1e-4 * problem.loss_at(near)) else (start, LOOSE)
-            )
-        yield Start(problem, start, way)
+        problem, start = search.problem, search.first.closed_form
+        iterations = 1 if has_kinks(problem) else self.iterations
+        near = Point(start.values, [warm_solve(b, s, ROUGH, iterations) for b, s in zip(problem.batches, start.states)])
+        plain = near.solved and (not has_kinks(problem) or is_exact(problem, 1e-4 * problem.loss_at(near)))
+        yield Start(problem, near, PLAIN) if plain else Start(problem, start, LOOSE)
 
 
 @dataclass(frozen=True)

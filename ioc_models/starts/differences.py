@@ -57,7 +57,7 @@ def _differences(direct: DirectProblem, local: bool) -> list[tuple[int, ca.SX]]:
 
 
 def roots_at(problem: InverseProblem, point: Point, *, local: bool = True) -> Array:
-    """By sample and unknown, the value that makes a location's difference zero there, and NaN for the other unknowns."""
+    """By sample and unknown, the value that makes a location's difference zero there, or NaN if it is none."""
     tables = []
     for batch, state in zip(problem.batches, point.states):
         direct, sampler, width = batch.direct, batch.sampler, batch.sampler.constants.shape[1]

@@ -27,11 +27,13 @@ class Stopping:
     """When a search has its answer, short of a fit that is exact or leaves only noise.
 
     Where only weights are unknown, two starts that agree suffice. Elsewhere a plateau can catch many starts, so
-    `agreeing` must, and the rules must also have had a whole round without gain.
+    `agreeing` must, and the rules that repeat must also have had a round without gain.
     """
 
     same: float = 1e-3  # losses that differ by less than this fraction belong to the same fit
     agreeing: int = 3
+    poor: float = 0.01  # of the total sum of squares
+    rounds_if_poor: int = 3
     unsolved_rounds: int = 4
     samples: int = 8  # with fewer in a trial, residuals look like noise whatever the fit
 
@@ -106,11 +108,13 @@ class Driver:
         """A `given` start does not count towards the budget."""
         if given:
             self._attempt(search, "your start", Start(search.problem, given, PLAIN))
-        tried = 0
+        tried = idle = 0
         for search.round in itertools.count():
-            before, spent = search.least_loss, tried
+            before, spent = None, tried
             for rule in self._rules:
-                for start in _starts_of(rule, search) if search.round == 0 or getattr(rule, "repeats", False) else ():
+                repeats = getattr(rule, "repeats", False)
+                before = search.least_loss if before is None and repeats else before
+                for start in _starts_of(rule, search) if search.round == 0 or repeats else ():
                     self._attempt(search, name_of(rule), start)
                     tried += 1
                     if tried == self._budget or self._has_answer(search):
@@ -120,9 +124,13 @@ class Driver:
                 self._attempt(search, "IPOPT", Start(search.problem, search.first.better_solved(ROUGH), PLAIN))
             if search.incumbent and search.incumbent.descent.settled and search.leaves_only_noise():
                 return
-            idle = search.least_loss >= before * (1 - self._stopping.same)
+            idle = idle + 1 if before is None or search.least_loss >= before * (1 - self._stopping.same) else 0
+            poor = search.least_loss > self._stopping.poor * search.problem.total_squares
+            enough = (
+                idle >= (self._stopping.rounds_if_poor if poor else 1) and search.agreeing >= self._stopping.agreeing
+            )
             hopeless = search.incumbent is None and search.round + 1 == self._stopping.unsolved_rounds
-            if tried == spent or hopeless or (idle and search.agreeing >= self._stopping.agreeing):
+            if tried == spent or hopeless or enough:
                 return
 
     def _on_all_trials(self, problem: InverseProblem, sample: Attempt, places: list[Array]) -> Attempt:

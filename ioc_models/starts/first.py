@@ -34,7 +34,7 @@ class FirstStarts:
 
 
 def sample_of(problem: InverseProblem, trials: int = 8, rows: int = 400) -> tuple[InverseProblem, list[Array]]:
-    """A few trials of every group and experiment, with their places in each batch. A small problem is its own sample."""
+    """A few trials of every group and experiment, with their places in each batch. A small problem stays whole."""
     places = []
     for batch in problem.batches:
         siblings = sum(other.experiment == batch.experiment for other in problem.batches)

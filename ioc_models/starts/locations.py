@@ -1,4 +1,4 @@
-"""Unknowns that act only locally, such as an obstacle's position or a switching time. No descent finds one from afar."""
+"""Unknowns that act only locally, such as an obstacle's position or a switching time. No descent finds them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from ioc_models.starts.differences import roots_at
 from ioc_models.starts.rule import LOOSE, TOUCHING, SearchState, Start
 from ioc_models.starts.screening import promise
 from ioc_solvers import Array
-from ioc_solvers.arrays import positive_or
 
 
 def _at_worst_misses(search: SearchState, count: int, centre: Array, local: Array, recorded: Array) -> Array:
@@ -25,7 +24,7 @@ def _at_worst_misses(search: SearchState, count: int, centre: Array, local: Arra
     squares = np.concatenate([(b.residuals(s) ** 2).sum(axis=1) for b, s in zip(problem.batches, point.states)])
     predicted, spread = roots_at(problem, problem.moved(point, centre))[:, local], np.nanstd(recorded, axis=0)
     gaps = KDTree(np.nan_to_num(recorded / spread)).query(np.nan_to_num(predicted / spread))[0] ** 2
-    chances = squares / squares.sum() + 2 * gaps / positive_or(np.sum(gaps))
+    chances = squares / squares.sum() + 2 * gaps / max(np.sum(gaps), 1e-300)
     return np.asarray(predicted[search.random.choice(len(squares), count, p=chances / chances.sum())])
 
 

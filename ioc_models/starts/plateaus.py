@@ -63,7 +63,7 @@ class Plateaus:
 
 @dataclass(frozen=True)
 class Magnitudes:
-    """While the fit is very poor, screens powers of ten for each unknown of the cost that is no weight and has no guess."""
+    """While the fit is very poor, screens powers of ten for the cost's unknowns that are no weights and unguessed."""
 
     decades: tuple[float, ...] = (1.5, 3, 4.5, 6, 8)
     poor: float = 0.1  # of the total sum of squares

@@ -28,7 +28,7 @@ def _inputs(batch: Batch, layout: ShootingLayout, x: Array, values: Array) -> tu
 
 
 def with_kinematics(batch: Batch, layout: ShootingLayout, x: Array, values: Array) -> tuple[Array, Array]:
-    """Fills in each hidden signal that is the one open term of a known rate, as a speed is. Also which are now known."""
+    """Fills in each hidden signal that is the one open term of a known rate, as a speed is. Also what is known."""
     direct, (kernel, variables, _), known = batch.direct, layout.midpoint_rule, ~np.isnan(batch.owner_scale)
     (rows, columns), x, (owners, unknowns) = kernel.jacobian_entries, x.copy(), layout.rates_hold
     while (solvable := known[: len(owners)] & ((owners & ~known).sum(axis=1) == 1) & ~unknowns.any(axis=1)).any():

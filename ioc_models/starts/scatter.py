@@ -13,7 +13,7 @@ from ioc_models.starts.rule import BARRIER, LOOSE, TIGHT, SearchState, Start
 
 @dataclass(frozen=True)
 class Scatter:
-    """Random values, near and far, around the first guesses and the best fit in turn. `spreads` are in the logarithm."""
+    """Random values, near and far, around the first guesses and the best fit in turn. Spreads are logarithmic."""
 
     repeats: ClassVar[bool] = True
     spreads: tuple[float, ...] = (0.6, 1.5, 3.0)

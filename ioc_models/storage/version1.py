@@ -1,6 +1,7 @@
 """Format version 1, of release 0.1.0. Its parts are translated to those of version 2.
 
-It lacks the reconstructed trajectories, the rules of a free-form cost and the test of the residuals, so those are worked out again.
+It lacks the reconstructed trajectories, the rules of a free-form cost and the test of the residuals, so those are
+worked out again.
 """
 
 import json

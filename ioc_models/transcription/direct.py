@@ -70,13 +70,28 @@ class DirectProblem:
 
     @cached_property
     def angular(self) -> Array:
-        """Which owners the dynamics repeat in, with a period of 2π."""
+        """Which states the dynamics repeat in, with a period of 2π."""
         rates = stack(symbol.definition for symbol in self.declaration.of_kind("state"))
         symbols = self.declaration.symbols
         points = np.tile(0.5 + np.random.default_rng(0).random(len(symbols)), (len(self.owners) + 1, 1))
         points[1:] += 2 * np.pi * np.array([[owner is symbol for symbol in symbols] for owner in self.owners])
         values = Compiled([vector(symbols)], [rates])(points)[0]
-        return np.asarray(np.isclose(values[1:], values[0], rtol=1e-9, atol=0, equal_nan=True).all(axis=1))
+        repeating = np.isclose(values[1:], values[0], rtol=1e-9, atol=0, equal_nan=True).all(axis=1)
+        return np.asarray(repeating & [owner.kind == "state" for owner in self.owners])
+
+    @cached_property
+    def matched_bounds(self) -> Array:
+        """For each estimated and matched value, the constant bounds of the signal or variable that it stands for."""
+        declaration, bounds = self.declaration, []
+        for symbol in declaration.of_kind("estimated", "matched"):
+            while (
+                symbol.kind in ("estimated", "matched", "at")
+                and symbol.definition is not None
+                and symbol.definition.is_symbolic()
+            ):
+                symbol = declaration.symbols_in(symbol.definition)[0]
+            bounds.append(declaration.constant_bounds(symbol))
+        return np.array(bounds).reshape(-1, 2).T
 
     def owner_positions(self, columns: tuple[str, ...]) -> Array | None:
         """None if some column is not an owner."""

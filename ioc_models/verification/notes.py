@@ -77,9 +77,9 @@ def notes_on(
             "The loss is flat: small changes of the unknowns move no prediction, as for a linear cost at a vertex. "
             "The values are one choice among a range that explains the data equally well."
         )
-    if newly := [name for name in unlimited if name not in summary.undetermined]:
+    if unlimited:
         notes.append(
-            f"The data set no upper limit on {listed(newly, 8)}: values a hundredfold apart fit within the noise."
+            f"The data set no upper limit on {listed(unlimited, 8)}: values a hundredfold apart fit within the noise."
         )
     if uniqueness and uniqueness.open_slopes:
         notes.append(

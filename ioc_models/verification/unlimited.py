@@ -11,21 +11,21 @@ from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.residuals import is_exact, significant_rise
 from ioc_models.problem.values import allowed
-from ioc_solvers import Array
 
 _FACTOR, _ERRORS = 100.0, 30.0  # a far value is at least this factor, and this many standard errors, above the fit's
 
 
-def _far_along(axis: Axis) -> Array:
-    """Those that trade off with the pivot go all the way with it. The others are fitted again."""
-    return np.asarray(axis.direction * (np.abs(axis.direction) > 0.1) * np.log(max(_FACTOR, _ERRORS * axis.error)))
-
-
-def _fits_as_well(problem: InverseProblem, point: Point, least: float, values: Array, pivots: list[int]) -> bool:
+def _fits_as_well(
+    problem: InverseProblem, point: Point, least: float, axes: list[Axis], factors: list[float]
+) -> bool | None:
+    """None if some trial has no minimum that far along these axes."""
+    # Those that trade off with a pivot go all the way with it. The others are fitted again.
+    offsets = sum(a.direction * (np.abs(a.direction) > 0.1) * np.log(factor) for a, factor in zip(axes, factors))
+    values, pivots = point.values * np.exp(offsets), [axis.pivot for axis in axes]
     moved, rise = problem.moved(point, allowed(problem, values)), significant_rise(problem, least)
     far = Point(moved.values, [warm_solve(b, s, ROUGH, 20, patience=5) for b, s in zip(problem.batches, moved.states)])
     if not far.solved:
-        return False
+        return None
     held = replace(
         problem, restrictions=problem.restrictions.holding(np.isin(np.arange(len(values)), pivots), far.values)
     )
@@ -45,8 +45,10 @@ def unlimited_unknowns(problem: InverseProblem, point: Point, model: Quadratic) 
     axes = [] if is_exact(problem, least) else loose_axes(problem, point.values, model)
     axes = [axis for axis in axes if np.isinf(problem.restrictions.upper[axis.pivot])]
     for chosen in ([axes] if axes else []) + ([[axis] for axis in axes] if len(axes) > 1 else []):
-        offsets = sum(_far_along(axis) for axis in chosen)
-        if _fits_as_well(problem, point, least, point.values * np.exp(offsets), [axis.pivot for axis in chosen]):
+        level = _fits_as_well(problem, point, least, chosen, [max(_FACTOR, _ERRORS * axis.error) for axis in chosen])
+        if level is None and any(_ERRORS * axis.error > _FACTOR for axis in chosen):
+            level = _fits_as_well(problem, point, least, chosen, [_FACTOR] * len(chosen))
+        if level:
             found |= np.max([axis.direction for axis in chosen], axis=0) > 0.5
             if chosen is axes:
                 break

@@ -1,6 +1,7 @@
 """Factorisation of many symmetric matrices that share a structure, as one block-diagonal matrix.
 
-A narrow band goes to LAPACK, and anything else to SuperLU.
+A narrow band goes to LAPACK, and anything else to SuperLU. A few hubs, such as a free duration that stands in every
+step, do not widen the band: they are stretched along it, or kept as a border.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ioc_solvers.arrays import Array, Scatter
 # A band this narrow is worth using whatever it holds; a wider one only if it is not mostly empty.
 _ALWAYS_BANDED = 48
 _LEAST_FILL = 0.05
+_MOST_HUBS = 8
 
 
 class SymmetricStructure:
@@ -33,6 +35,53 @@ class SymmetricStructure:
         self.banded = self.bandwidth <= _ALWAYS_BANDED or len(rows) > _LEAST_FILL * self.bandwidth * self.size
         self._lower_band: Scatter | None = None
 
+    @cached_property
+    def _hubs(self) -> Array:
+        """The few places without which the band is narrow, or none."""
+        low, high, hubs = self._low, self._high, list[int]()
+        far = high - low > _ALWAYS_BANDED
+        while far.any() and len(hubs) < _MOST_HUBS:
+            hubs.append(int(np.bincount(np.append(low[far], high[far])).argmax()))
+            far &= (low != hubs[-1]) & (high != hubs[-1])
+        return np.array([] if far.any() or self.size < 2 * _ALWAYS_BANDED else hubs, int)
+
+    @cached_property
+    def _split(self) -> tuple[Array, Array, Array]:
+        """Each entry's two places when the hubs come last, the lower first, and each place's new number."""
+        is_hub = np.isin(np.arange(self.size), self._hubs)
+        renumbered = np.argsort(np.argsort(is_hub, kind="stable"))
+        first, second = renumbered[self._low], renumbered[self._high]
+        return np.minimum(first, second), np.maximum(first, second), renumbered
+
+    @cached_property
+    def _stretched(self) -> tuple["SymmetricStructure", Array]:
+        """Each hub gets a copy for every piece of the band, and rows that hold those equal (Grcar's stretching).
+
+        A border would need the rest to be regular, which it is not where the bounds leave only the duration free.
+        """
+        (low, high, renumbered), hubs = self._split, len(self._hubs)
+        inner = self.size - hubs
+        length = max(int((high - low)[high < inner].max(initial=0)), 4)
+        pieces = -(-inner // length)
+        copies, glue = inner + np.arange(pieces * hubs), inner + pieces * hubs + np.arange((pieces - 1) * hubs)
+        high = np.where((high >= inner) & (low < inner), high + low // length * hubs, high)
+        middles = length * (np.arange(pieces).repeat(hubs) + 0.5)
+        order = np.argsort(np.concatenate([np.arange(inner), middles, middles[hubs:] - length / 2]), kind="stable")
+        rows, columns = np.concatenate([low, copies[:-hubs], copies[hubs:]]), np.concatenate([high, glue, glue])
+        return SymmetricStructure(rows, columns, order), renumbered[self._place]
+
+    def _factor_stretched(self, values: Array) -> Callable[[Array], Array]:
+        structure, places = self._stretched
+        signs = np.repeat([1.0, -1.0], (len(structure._low) - values.shape[1]) // 2)
+        solve = structure._factor_plain(np.hstack([values, np.broadcast_to(signs, (len(values), len(signs)))]))
+
+        def solve_stretched(sides: Array) -> Array:
+            padded = np.zeros((*sides.shape[:2], structure.size))
+            padded[:, :, places] = sides
+            return solve(padded).take(places, axis=2)
+
+        return solve_stretched
+
     def _sparse(self, values: Array) -> Any:
         offsets = np.arange(len(values))[:, None] * self.size
         low, high = (offsets + self._low).ravel(), (offsets + self._high).ravel()
@@ -42,6 +91,9 @@ class SymmetricStructure:
 
     def factor(self, values: Array) -> Callable[[Array], Array]:
         """LU of matrices with distinct entries. The result solves for right sides of shape (batch, sides, size)."""
+        return self._factor_stretched(values) if self._hubs.size else self._factor_plain(values)
+
+    def _factor_plain(self, values: Array) -> Callable[[Array], Array]:
         count, size, width = len(values), self.size, self.bandwidth
         if size == 1:
             return lambda sides: sides / values[:, None, :]
@@ -82,8 +134,10 @@ class SymmetricStructure:
         """Which matrices have `negative` negative eigenvalues and the rest positive. Entries may repeat."""
         if self.size == 1:
             return np.asarray((values[:, 0] if values.shape[1] == 1 else values @ np.ones(values.shape[1])) > 0)
+        if self._hubs.size and not negative:
+            return self._has_bordered_cholesky(values)
         if self.banded and not negative:
-            return self._has_cholesky(values)
+            return self._cholesky(values)[0]
         try:
             factors = splu(self._sparse(values), "COLAMD", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
         except RuntimeError:
@@ -95,7 +149,26 @@ class SymmetricStructure:
         symmetric = (factors.perm_r == factors.perm_c).reshape(len(values), self.size).all(axis=1)
         return np.asarray(symmetric & ((pivots < 0).sum(axis=1) == negative))
 
-    def _has_cholesky(self, values: Array) -> Array:
+    @cached_property
+    def _bordered(self) -> tuple["SymmetricStructure", Array, Scatter]:
+        """The band without the hubs, which entries are in it, and the sum of the others into the hubs' rows."""
+        (low, high, _), inner = self._split, self.size - len(self._hubs)
+        band = high < inner
+        rest = Scatter(((high - inner) * self.size + low)[~band], len(self._hubs) * self.size)
+        return SymmetricStructure(low[band], high[band], np.arange(inner)), band, rest
+
+    def _has_bordered_cholesky(self, values: Array) -> Array:
+        structure, band, rest = self._bordered
+        definite, factor = structure._cholesky(values[:, band])
+        rows = rest(values[:, ~band]).reshape(len(values), -1, self.size) * definite[:, None, None]
+        factor.reshape(len(values), structure.size, -1)[~definite] = np.eye(1, factor.shape[1])
+        sides = rows[:, :, : structure.size].transpose(1, 0, 2).reshape(len(self._hubs), -1)
+        halves = lapack.dtbtrs(factor.T, sides.T, uplo="L")[0].reshape(len(values), structure.size, -1)
+        complement = np.nan_to_num(rows[:, :, structure.size :] - halves.transpose(0, 2, 1) @ halves)
+        return np.asarray(definite & (np.linalg.eigvalsh(complement, "L")[:, 0] > 0))
+
+    def _cholesky(self, values: Array) -> tuple[Array, Array]:
+        """Which matrices are positive definite, and their factors in LAPACK's band storage."""
         height = self.bandwidth + 1
         if self._lower_band is None:
             self._lower_band = Scatter(self._low * height + self._high - self._low, self.size * height)
@@ -108,4 +181,4 @@ class SymmetricStructure:
                 break
             first += (stopped - 1) // self.size + 1
             definite[first - 1] = False
-        return definite
+        return definite, band

@@ -98,8 +98,10 @@ class Family:
         """Hessian, Jacobian, then a diagonal for the rows. Each row sits amid the variables that it holds."""
         hessian, jacobian = self.assembly.hessian, self.assembly.jacobian
         first, last = np.full(self.row_count, self.size), np.zeros(self.row_count, int)
-        np.minimum.at(first, jacobian.rows, jacobian.columns)
-        np.maximum.at(last, jacobian.rows, jacobian.columns)
+        counts = np.bincount(jacobian.columns, minlength=self.size)
+        local = counts[jacobian.columns] <= 8 + 4 * np.median(counts)  # a duration says nothing of where a row belongs
+        np.minimum.at(first, jacobian.rows[local], jacobian.columns[local])
+        np.maximum.at(last, jacobian.rows[local], jacobian.columns[local])
         order = np.argsort(np.append(np.arange(self.size), (first + last) / 2), kind="stable")
         diagonal = self.size + np.arange(self.row_count)
         rows = np.concatenate([hessian.rows, self.size + jacobian.rows, diagonal])

@@ -42,7 +42,10 @@ class KktSystem:
             jacobian = derivatives.jacobian * scale[assembly.jacobian.columns]
             norms = np.sqrt(assembly.sum_by_row(jacobian * jacobian))
             total += largest(norms + derivatives.rows)
-            self.row_scale = positive_or(norms)
+            # The gradient of a limit on a squared speed vanishes at rest, where the row's size is its slack.
+            self.row_scale = positive_or(
+                np.maximum(norms, -1e-2 * derivatives.rows * family.inequality) if family.has_inequalities else norms
+            )
             self.jacobian = jacobian / self.row_scale.take(assembly.jacobian.rows, axis=1)
             self.equation_factor = np.concatenate([self.equation_factor, 1 / self.row_scale], axis=1)
         self.finite = np.isfinite(total)

@@ -25,6 +25,8 @@ def exact_recordings(folder, name, seed):
 
 def loss_ratio(fit, data, clean, columns):
     """The fit's loss over the truth's, with every column in units of its spread."""
+    # The spread of a control that never leaves its bound is the rounding of IPOPT.
+    columns = [name for name in columns if clean[name].std() > 1e-6 * clean[name].abs().max()]
     spreads, errors = data[columns].std(), fit.diagnostics.forward_error
     fitted = (data[columns].count() * (errors[columns] / spreads) ** 2).sum()
     return fitted / (((data[columns] - clean[columns]) / spreads) ** 2).sum().sum()

@@ -60,3 +60,21 @@ def test_a_missing_start_is_not_made_up():
         ioc.solve(model, WEIGHTS, misspelt)
     with pytest.raises(ioc.DataError, match=r"'shoulder' at the start.*sholder"):
         ioc.fit(model, ioc.solve(model, WEIGHTS, tasks()[:2])).predict(misspelt)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_predictions_for_distant_postures_take_no_extra_turn(seed):
+    m = ioc.Trajectory(ioc.PolynomialPath(7, nodes=16), duration=1.0)
+    q, arm = m.path(JOINTS, guess=[-0.7, 1.2], angle=True), ioc.library.PlanarArm.human([0.36, 0.47], 70)
+    m.match(m.at_start(q))
+    m.subject_to([m.at_end(arm.hand(q)[0]) == m.given("x"), ca.vertcat(m.at_start(m.der(q)), m.at_end(m.der(q))) == 0])
+    m.minimize(m.weighted(ioc.library.movement_costs(m, arm, q, ["acceleration", "geodesic"])))
+    random = np.random.default_rng(seed)
+
+    def trials(posture, count):
+        return pd.DataFrame(random.normal(posture, 0.06, (count, 2)), columns=JOINTS).assign(
+            x=random.uniform(0.67, 0.75, count)
+        )
+
+    fit = ioc.fit(m, ioc.solve(m, {"acceleration": 0.1, "geodesic": 0.9}, trials([-1.7, 2.0], 4)))
+    assert fit.predict(trials([-1.5, 0.6], 30)).groupby("trial")[JOINTS].agg(np.ptp).to_numpy().max() < 2.6

@@ -1,4 +1,4 @@
-"""The default fit where noise makes several basins."""
+"""Unknowns that the data limit from one side only."""
 
 import numpy as np
 import pytest
@@ -18,13 +18,6 @@ def test_a_valley_is_followed_and_its_unknowns_are_undetermined(seed, exact_star
     assert fit.estimates[BODY].isna().all()
     assert fit.values["arm"] / fit.values["Jx"] == pytest.approx(0.4, rel=0.02)
     np.testing.assert_allclose(fit.estimates[["mass", "w_p", "w_v"]], 1, rtol=0.03)
-
-
-def test_the_default_is_no_worse_than_a_local_method_from_the_truth_in_a_narrow_far_basin():
-    data = noisy(QUADROTOR.simulate(), QUADROTOR.columns, 0.02, 66, exact_start=False)
-    local = ioc.fit(QUADROTOR.model(), data, ioc.Bilevel(), start=QUADROTOR.truth)
-    assert ioc.fit(QUADROTOR.model(), data).diagnostics.loss < 1.001 * local.diagnostics.loss
-    assert local.estimates[BODY].isna().all()
 
 
 def test_a_named_method_reports_what_has_no_limit_as_undetermined():

@@ -7,6 +7,7 @@ from scipy import optimize, sparse
 
 from ioc_solvers import Assembly, Family, Kernel, Pattern
 from ioc_solvers.compiled import Compiled
+from ioc_solvers.factor import SymmetricStructure
 from ioc_solvers.newton import newton, system_at
 from ioc_solvers.quadratic import least_squares
 from ioc_solvers.tape import SX_ARITHMETIC, Tape
@@ -132,3 +133,21 @@ def test_tape_replays_a_graph(seed):
     replayed = ca.vertcat(*Tape.record(x, outputs).replay(ca.vertsplit(x), SX_ARITHMETIC))
     expected, found = ca.Function("both", [x], [outputs, replayed])(rng.normal(size=3))
     np.testing.assert_array_equal(found.full(), expected.full())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_hubs_leave_the_band_narrow_and_the_answers_right(seed):
+    random = np.random.default_rng(seed)
+    size, hubs = 200, random.choice(200, 1 + seed % 3, replace=False)
+    pattern = np.abs(np.subtract.outer(range(size), range(size))) <= 3
+    pattern[hubs] = pattern[:, hubs] = True
+    rows, columns = np.nonzero(np.triu(pattern))
+    matrices = np.triu(pattern * random.normal(size=(4, size, size)))
+    matrices += np.triu(matrices, 1).transpose(0, 2, 1)
+    least = np.linalg.eigvalsh(matrices)[:, :1, None]
+    matrices -= (least + np.array([-0.01, 0.01, 12, -3])[:, None, None]) * np.eye(size)
+    structure, sides = SymmetricStructure(rows, columns, np.arange(size)), random.normal(size=(4, 2, size))
+    solution = structure.factor(matrices[:, rows, columns])(sides)
+    np.testing.assert_allclose(solution @ matrices, sides, atol=1e-7)
+    assert structure.has_inertia(matrices[:, rows, columns], 0).tolist() == [True, False, False, True]
+    assert structure._stretched[0].bandwidth < 25

@@ -1,10 +1,9 @@
-"""Saved fits, reports and plots."""
+"""Saved fits."""
 
 import io
 import json
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,7 +11,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import casadi as ca
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,53 +18,10 @@ import pytest
 import ioc_models as ioc
 from ioc_solvers import Kernel
 from ioc_solvers.factor import SymmetricStructure
-from studies import force_sharing, muscles
-from studies.arms import two_bar, two_bar_recording, with_noise
-from studies.problems import noisy
-from tests.conftest import require
-from tests.models import approaches, assert_recovers, point_mass, shared_forces, squares
+from tests.fits import FITS
+from tests.models import approaches, assert_recovers, shared_forces, squares
 
-mpl.use("Agg")
-SAVED = Path(__file__).parent / "saved"
-
-
-def _muscles():
-    model = ioc.library.muscle_sharing(muscles.MUSCLES, muscles.JOINTS)
-    return ioc.fit(
-        model, with_noise(ioc.solve(model, muscles.WEIGHTS, muscles.random_rows(12)), muscles.MUSCLES, 0.01, 0)
-    )
-
-
-def _labelled():
-    data = shared_forces(12, 0.1).assign(
-        subject=pd.Categorical(["é", "=b"] * 6),
-        when=pd.date_range("2020-01-01", periods=12),
-        count=pd.array([1, None] * 6, "Int64"),
-        zoned=pd.date_range("2020-01-01", periods=12, tz="UTC"),
-        mixed=[1, "a", None] * 4,
-    )
-    m = squares(per="subject")
-    m.prior(m["a"], 0.2, 1.0)
-    return ioc.fit(
-        m,
-        data.set_axis(pd.MultiIndex.from_product([["p", "q"], range(6)])),
-        ioc.OneLevel(),
-        noise=0.1,
-        loss=ioc.Huber(),
-    )
-
-
-FITS = {
-    "shooting": lambda: ioc.fit(point_mass(ioc.Shooting(15), estimate=True), approaches(5, noise=0.02)),
-    "path": lambda: ioc.fit(two_bar(), two_bar_recording([60, -120], 21), ioc.Projection()),
-    "additive": lambda: ioc.fit(
-        force_sharing.model(ioc.Polynomial(3)),
-        noisy(force_sharing.main_points(6), force_sharing.NAMES, 0.05, 0),
-        ioc.NOP(estimate_sides=True),
-    ),
-    "bounds": _muscles,
-    "labelled": _labelled,
-}
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 @pytest.mark.filterwarnings("ignore::ioc_models.TrustWarning")
@@ -209,52 +164,6 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         ioc.fit(squares(), shared_forces()).save(tmp_path / "fit.ioc")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_plots_draw_the_fit_on_given_axes():
-    from matplotlib.figure import Figure
-
-    fit, axes = FITS["shooting"](), Figure().subplots()
-    assert fit.plot([axes]) == [axes]
-    np.testing.assert_allclose(axes.lines[1].get_ydata(), fit.predict(fit.data).query("trial == 't0'")["x"], atol=1e-6)
-    axes = Figure().subplots()
-    assert ioc.plots.weights(fit, axes) is axes
-    np.testing.assert_allclose(axes.collections[0].get_segments()[0][:, 0], fit.intervals().loc["w"])
-    assert ioc.plots.profile(fit.profile("w"), Figure().subplots()).get_xlabel() == "w"
-    assert len(ioc.plots.residuals(fit, [Figure().subplots()])[0].lines) == 6
-    assert [a.get_xlabel() for a in ioc.plots.terms(FITS["additive"](), Figure().subplots(3))] == force_sharing.NAMES
-    curve = ioc.plots.singularity(FITS["path"](), Figure().subplots()).collections[1].get_paths()[0].vertices
-    assert np.linalg.norm(curve - [57.940207, -121.568587], axis=1).min() < 1
-
-
-def test_report_keeps_names_as_text_in_a_browser(tmp_path):
-    names = ["<script>document.title='run'</script>", "$a_{b$", '"><img src=x>']
-    m = ioc.Static()
-    x = m.variable(names)
-    m.match(ca.sum1(x))
-    m.minimize(m.weighted(dict(zip(names, ca.vertsplit(x**2)))))
-    fit = ioc.fit(m, shared_forces(noise=0.1).set_axis(names, axis=1))
-    fit.report(tmp_path / "report.html")
-    assert "<script" not in fit._repr_html_()
-    browser = shutil.which("chromium")
-    require(browser, "chromium")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync"
-    )
-    root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [
-        browser,
-        *flags.split(),
-        *root,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        (tmp_path / "report.html").as_uri(),
-    ]
-    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    assert "<title>Fit report" in page
-    assert "&lt;script&gt;" in page and "<script" not in page
-    assert page.count("<img") == page.count('src="data:image/png') == 3
 
 
 def test_a_loaded_fit_knows_its_model_when_it_is_declared_again(tmp_path):

@@ -134,9 +134,26 @@ def test_a_start_is_used_though_the_reconstructed_first_speed_breaks_its_limit(s
     assert ioc.fit(model, data, ioc.Bilevel(), start=truth).diagnostics.loss < true_loss
 
 
-def test_fitted_columns_are_predicted_though_a_hidden_state_has_no_scale():
-    model, _, data, true_loss = recorded(motor, ["spin", "volts"])
+@pytest.mark.parametrize("seed", range(6))
+def test_fitted_columns_are_predicted_though_a_hidden_state_has_no_scale(seed):
+    model, _, data, true_loss = recorded(motor, ["spin", "volts"], seed)
     fit, columns = ioc.fit(model, data), ["spin", "volts"]
     assert np.isnan(fit.estimates["ohms"])
     assert (((fit.predict(data)[columns] - data[columns]) / data[columns].std()) ** 2).to_numpy().sum() < true_loss
     assert fit.predict(data, unobserved=True)["amps"].isna().all()
+
+
+def test_an_estimated_start_may_rest_on_its_bound():
+    def rolling():
+        m = ioc.Trajectory(ioc.Shooting(25), duration=3.0)
+        x, u = m.state(["q", "v"], lower=[None, 0]), m.control("u")
+        m.dynamics(x, ca.vertcat(x[1], u - m.unknown("drag", lower=0) * x[1]))
+        m.match(m.at_start(x), estimate=True)
+        m.minimize(m.integral(m.unknown("w", lower=0) * x[0] ** 2 + u**2))
+        return m, {"drag": 0.5, "w": 3}, {"q": [-4.0, -3, -2, -1, -2.5], "v": 0.0}
+
+    for seed in range(4):
+        model, truth, data, true_loss = recorded(rolling, ["q", "v", "u"], seed)
+        fit = ioc.fit(model, data)
+        assert fit.diagnostics.loss < true_loss
+        np.testing.assert_allclose(fit.estimates, list(truth.values()), rtol=0.1)

@@ -1,0 +1,55 @@
+"""Whether a fit is said to leave only noise."""
+
+import casadi as ca
+import numpy as np
+import pandas as pd
+import pytest
+
+import ioc_models as ioc
+from tests.models import approaches, point_mass, shared_forces, squares
+
+
+def explained(model, data, **options):
+    return ioc.fit(model, data, ioc.Search(budget=1), **options).diagnostics.explained
+
+
+def test_white_noise_is_nearly_always_explained():
+    models = point_mass(estimate=True), squares()
+    verdicts = [explained(models[0], approaches(noise=0.02, seed=seed), noise=0.02) for seed in range(25)]
+    verdicts += [explained(models[1], shared_forces(60, 0.1, seed)) for seed in range(25)]
+    assert sum(verdicts) >= 48
+
+
+@pytest.mark.parametrize("frequency", [6, 20])
+def test_a_smooth_misfit_of_about_the_noises_size_is_found(frequency):
+    model, verdicts = point_mass(estimate=True), []
+    for seed in range(10):
+        data = approaches(noise=0.02, seed=seed)
+        verdicts.append(explained(model, data.assign(x=data["x"] + 0.045 * np.sin(frequency * data["time"]))))
+    assert sum(verdicts) <= 1
+
+
+def test_more_than_the_stated_noise_is_unexplained():
+    fit = ioc.fit(squares(), shared_forces(60, 0.2), noise=0.1)
+    assert "unexplained" in str(fit).splitlines()[0]
+    assert not ioc.compare(squares(), shared_forces(60, 0.2), noise=0.1)["explained"][0]
+
+
+def test_a_static_misfit_shows_among_rows_with_similar_conditions():
+    m = ioc.Static()
+    m.minimize((m.variable("x") - m.unknown("gain") * ca.sum1(m.given(["s", "t"]))) ** 2)
+    s, t, noise = np.random.default_rng(0).normal(size=(3, 80))
+    assert explained(m, pd.DataFrame({"s": s, "t": t, "x": s + t + 0.1 * noise}))
+    assert not explained(m, pd.DataFrame({"s": s, "t": t, "x": s + 1.3 * t + 0.1 * noise}))
+
+
+@pytest.mark.parametrize("limited", [lambda v: ca.sumsqr(v), lambda v: v[0] * v[1]])
+def test_an_active_limit_whose_gradient_vanishes_at_rest_is_determined(limited):
+    m = ioc.Trajectory(ioc.Shooting(25), duration=4.0)
+    x, u = m.state(["x", "y", "vx", "vy"]), m.control(["ax", "ay"])
+    m.dynamics(x, ca.vertcat(x[2:], u))
+    m.match(m.at_start(x))
+    m.subject_to(limited(x[2:]) <= m.unknown("top", lower=0))
+    m.minimize(m.integral(m.unknown("w", lower=0) * ca.sumsqr(x[:2]) + ca.sumsqr(u)))
+    starts = {"x": [-3, -4, -2.5, -5, -0.3], "y": [-2, -3, -3, -1.5, -0.2], "vx": 0.0, "vy": 0.0}
+    np.testing.assert_allclose(ioc.fit(m, ioc.solve(m, {"top": 1.2, "w": 2}, starts)).estimates, [1.2, 2])
