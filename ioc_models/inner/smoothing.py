@@ -14,6 +14,8 @@ from ioc_solvers import Array, Assembly, Family
 from ioc_solvers.arrays import positive_or
 from ioc_solvers.interior import Smoothing, Tether, on_active_set
 
+_OVERSHOOT = 1.1  # so that the limit has some slack
+
 
 def _with_room_for(batch: Batch, keys: Array) -> Family:
     """The batch's family, with these entries in its Hessian. Each is column · size + row."""
@@ -66,4 +68,14 @@ def unsmoothed(batch: Batch, state: InnerState) -> InnerState:
     """A smoothed batch's solutions as a start on the active set."""
     assert batch.smoothing and state.last
     iterates = on_active_set(batch.smoothing, state.parameters, state.last, state.iterates)
-    return InnerState(state.parameters, iterates, np.zeros(len(batch), bool))
+    parameters, assembly = state.parameters, batch.direct.family.assembly
+    if batch.estimated and batch.family.has_inequalities:
+        # An estimate that breaks a limit becomes the value that its match gave way to.
+        slopes = assembly.by_parameters(iterates.x, parameters, iterates.multipliers, batch.moving)[
+            :, batch.estimates, assembly.size :
+        ]
+        rows, parameters = assembly.values(iterates.x, parameters)[1] * ~batch.family.inequality, parameters.copy()
+        parameters[:, batch.estimates] -= (
+            np.nan_to_num(np.einsum("ter,tr->te", slopes, rows) / (slopes**2).sum(axis=2)) * _OVERSHOOT
+        )
+    return InnerState(batch.with_allowed_estimates(parameters), iterates, np.zeros(len(batch), bool))

@@ -18,6 +18,7 @@ from ioc_models.starts import (
     Branches,
     ClosedForm,
     EqualShares,
+    Frequencies,
     Guess,
     Locations,
     Magnitudes,
@@ -35,6 +36,7 @@ _ROWS_PER_COEFFICIENT = 20
 RULES: tuple[Rule, ...] = (
     ClosedForm(),
     EqualShares(),
+    Frequencies(),
     Locations(),
     Branches(),
     Guess(),

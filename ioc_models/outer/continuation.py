@@ -50,9 +50,23 @@ class Continuation:
             restrictions = replace(restrictions, lower=np.where(weights, floor, restrictions.lower))
         return replace(problem, restrictions=restrictions)
 
+    def _without_failures(
+        self, smooth: InverseProblem, there: Point, start: Point, tether: float, barrier: float
+    ) -> tuple[InverseProblem, Point, int]:
+        """Trials without a solution sit out a descent of the others, and then start again."""
+        solved = [np.flatnonzero(state.solved) for state in there.states]
+        if 2 * sum(map(len, solved)) < sum(map(len, smooth.batches)):
+            return smooth, there, 0
+        some, point = smooth.take(there, solved)
+        point = Point(point.values, [warm_solve(b, s, 10 * ROUGH) for b, s in zip(some.batches, point.states)])
+        result = Distance(self._restricted(some, point.values, tether)).descend(
+            point, Tolerances(self.gain, 0.0, self.iterations), control=_BRIEF
+        )
+        return *smoothed_solution(smooth, smooth.moved(start, result.values), tether, barrier), result.iterations
+
     def through_stages(self, problem: InverseProblem, start: Point, *, moving: bool = True) -> Attempt:
         """A start for the exact problem. Unless `moving`, the unknowns stay as they are."""
-        point, steps, stop, pending = start, 0, Stop.UNDEFINED, list(self.stages)
+        point, steps, stop, pending = start, 0, Stop.CONVERGED, list(self.stages)
         last_tether, detours = 0.0, self.detours * moving
         while pending and stop is not Stop.TIME:
             tether, barrier = pending.pop(0)
@@ -64,33 +78,41 @@ class Continuation:
                 pending[:0] = [(max(np.sqrt(tether * last_tether), last_tether / 10), barrier), (tether, barrier)]
                 detours -= 1
                 continue
+            if moving and not there.solved:
+                smooth, there, early = self._without_failures(smooth, there, point, tether, barrier)
+                steps += early
+                if not there.solved:
+                    stop = Stop.UNDEFINED
+                    break
             if not moving:
                 there = with_own_estimates(smooth, there)
             elif there.solved and (tether or problem.has_inequalities):
                 distance = Distance(self._restricted(smooth, there.values, tether))
                 result = distance.descend(there, Tolerances(self.gain, 0.0, self.iterations), control=_BRIEF)
-                there, steps, stop = result.here, steps + result.iterations, result.stop
+                there, steps, stop = (
+                    result.here,
+                    steps + result.iterations,
+                    Stop.TIME if result.stop is Stop.TIME else stop,
+                )
             point = Point(there.values, [*map(_for_exact, smooth.batches, there.states, point.states)])
             problem, last_tether = (problem.rescaled(point), tether) if tether and there.solved else (problem, 0.0)
-        return Attempt(
-            problem, Descent(point.values, point, np.inf, steps, stop if stop is Stop.TIME else Stop.UNDEFINED)
-        )
+        return Attempt(problem, Descent(point.values, point, np.inf, steps, stop))
 
     def descend(self, problem: InverseProblem, start: Point, known: Descent[Point] | None = None) -> Attempt:
         """The loss is infinite if some trial has no minimum at the end of the stages, or the time ran out in them."""
         rough = self.through_stages(problem, start)
         problem, point = rough.problem, rough.descent.here
-        if rough.descent.stop is Stop.TIME:
+        if rough.descent.stop is not Stop.CONVERGED:
             return rough
         point = Point(point.values, [*map(exact_solution, problem.batches, point.states)])
         if not point.solved:
-            return Attempt(problem, replace(rough.descent, here=point))
+            return Attempt(problem, replace(rough.descent, here=point, stop=Stop.UNDEFINED))
         result = refine(problem, point, known=known)
         return Attempt(problem, replace(result, iterations=rough.descent.iterations + result.iterations))
 
 
 def smoothed_solution(
-    problem: InverseProblem, point: Point, tether: float, barrier: float, iterations: int = 60
+    problem: InverseProblem, point: Point, tether: float, barrier: float, iterations: int = 45
 ) -> tuple[InverseProblem, Point]:
     batches = [smoothed(batch, state, tether, barrier) for batch, state in zip(problem.batches, point.states)]
     states = [warm_solve(batch, state, 10 * ROUGH, iterations) for batch, state in zip(batches, point.states)]

@@ -127,7 +127,10 @@ class _Loop(Generic[Here]):
             if straight is None:
                 return replace(now, stop=Stop.UNDEFINED)
             change, turns = straight - values, at.log_steps(straight)
-            promised, length = model.decrease(change), float(np.abs(turns).max(initial=0))
+            promised, length = (
+                model.decrease(change) - model.gain * (1 - 0.5**rejections) ** 2,
+                float(np.abs(turns).max(initial=0)),
+            )
             boxed = np.abs(turns) > 0.999 * max(region.reach, self.control.first_reach)
             # An unknown that is far too small gains more with every step, however little that is at first.
             growing = (turns[boxed] > 0).any() and promised > 2 * last_promise
@@ -159,7 +162,14 @@ class _Loop(Generic[Here]):
             exists = bool(np.isfinite(new_loss))
             blocked |= not (region.rejected(curvature, length, rejections, exists) or exists)
             rejections += 1
-        return replace(now, stop=Stop.STUCK if promised > 1e-4 * loss else Stop.EDGE if blocked else Stop.KINK)
+        return replace(
+            now,
+            stop=Stop.STUCK
+            if promised > max(1e-4, 50 * tolerances.negligible) * loss
+            else Stop.EDGE
+            if blocked
+            else Stop.KINK,
+        )
 
     def cannot_reach(self, loss: float) -> bool:
         """Whether the recent pace would not get there within the iterations that are left."""

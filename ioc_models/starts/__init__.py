@@ -2,6 +2,7 @@
 
 from ioc_models.starts.branches import Branches
 from ioc_models.starts.closed_forms import ClosedForm, EqualShares, Guess, Retethered
+from ioc_models.starts.frequencies import Frequencies
 from ioc_models.starts.locations import Locations
 from ioc_models.starts.plateaus import Magnitudes, Plateaus, TightLimits
 from ioc_models.starts.rule import SearchState
@@ -11,6 +12,7 @@ __all__ = [
     "Branches",
     "ClosedForm",
     "EqualShares",
+    "Frequencies",
     "Guess",
     "Locations",
     "Magnitudes",

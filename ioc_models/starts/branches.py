@@ -23,7 +23,7 @@ _SAME = 0.1
 
 def _rough_loss(problem: InverseProblem) -> float:
     first = FirstStarts(sample_of(problem)[0])
-    return min(promise(first.problem, start.values) for start in (first.closed_form, first.equal_shares))
+    return min(promise(first.problem, start.values)[0] for start in (first.closed_form, first.equal_shares))
 
 
 def on_best_branch(problem: InverseProblem) -> InverseProblem:

@@ -1,5 +1,7 @@
 """Unknowns that the model subtracts from something that varies. The data show the range in which they can act."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -7,19 +9,17 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import stack, vector
-from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array
 from ioc_solvers.tape import SX_ARITHMETIC, Tape, UnsupportedOperationError
 
+_VARYING = ("variable", "state", "control", "path", "phase", "given")
 _POLYNOMIAL = ("add", "sub", "neg", "twice", "mul", "sq")
 
 
-def _differences(direct: DirectProblem, local: bool) -> list[tuple[int, ca.SX]]:
-    """Each unknown with a difference between it and something that varies.
-
-    The model is not linear in that difference, and for a `local` one no mere parabola either.
-    """
+def _graph(direct: DirectProblem) -> tuple[Tape, list[frozenset[int]], int]:
+    """The model's expressions, the symbols that each step holds, and how many of the first outputs are inequalities."""
     declaration, symbols = direct.declaration, direct.declaration.symbols
     inequalities = [c.expression for c in declaration.constraints if c.inequality]
     others = [c.expression for c in declaration.constraints if not c.inequality]
@@ -29,18 +29,78 @@ def _differences(direct: DirectProblem, local: bool) -> list[tuple[int, ca.SX]]:
             vector(symbols), stack([*inequalities, *others, declaration.cost, *declaration.outputs.values()])
         )
     except UnsupportedOperationError:
-        return []
+        tape = Tape([], [])
     held: list[frozenset[int]] = []
     for name, *operands in tape.steps:
         inner = [] if name in ("input", "const") else [held[k] for k in operands]
         held.append(frozenset(operands if name == "input" else ()).union(*inner))
-    bounding, curved = set(tape.outputs[: len(inequalities)]), set[int]()
+    return tape, held, len(inequalities)
+
+
+def _angles(direct: DirectProblem) -> list[tuple[list[int], ca.SX]]:
+    """The arguments of sines and cosines that hold both unknowns and something that varies, with those unknowns."""
+    symbols, (tape, held, _) = direct.declaration.symbols, _graph(direct)
+    found = {}
+    for step in {operands[0] for name, *operands in tape.steps if name in ("sin", "cos")}:
+        inside = [symbols[k] for k in sorted(held[step])]
+        own, kinds = [direct.unknowns.index(s) for s in inside if s.kind == "unknown"], {s.kind for s in inside}
+        if own and kinds.intersection(_VARYING) and kinds.isdisjoint(("at", "integral")):
+            found[step] = own
+    return (
+        [*zip(found.values(), Tape(tape.steps, list(found)).replay([s.sx for s in symbols], SX_ARITHMETIC))]
+        if found
+        else []
+    )
+
+
+def _widths(direct: DirectProblem) -> list[tuple[int, int]]:
+    """Pairs of a location and an unknown that stands with it inside a function such as exp, as a bump's width does."""
+    symbols, (tape, held, _) = direct.declaration.symbols, _graph(direct)
+    local, pairs = {k for k, _ in _differences(direct, local=True)}, list[tuple[int, int]]()
+    for name, *operands in tape.steps:
+        if name in ("exp", "tanh", "atan", "erf", "log", "log1p"):
+            inside = {direct.unknowns.index(symbols[k]) for k in held[operands[0]] if symbols[k].kind == "unknown"}
+            pairs += itertools.product(sorted(inside & local), sorted(inside - local))
+    return pairs
+
+
+def widths(problem: InverseProblem) -> dict[int, int]:
+    """For each width without a guess, a location that it belongs to. Both are positions among the fit's unknowns."""
+    pairs = [
+        (row[k], row[j])
+        for b in problem.batches
+        for j, k in b.direct.once("widths", partial(_widths, b.direct))
+        for row in b.index.tolist()
+    ]
+    return {
+        width: place
+        for width, place in pairs
+        if not problem.unknowns.guessed[width] and problem.restrictions.lower[width] == 0
+    }
+
+
+def phase_rates(batch: Batch, state: InnerState) -> Iterator[tuple[Array, Array]]:
+    """For each sine of an unknown: the positions of its unknowns, and by sample how its argument changes with them."""
+    direct, sampler, width = batch.direct, batch.sampler, batch.sampler.constants.shape[1]
+    for number, (own, angle) in enumerate(direct.once("angles", partial(_angles, direct))):
+        slopes = ca.gradient(angle, vector(direct.unknowns[k] for k in own))
+        kernel = direct.once(("phase rates", number, width), partial(direct.layout.sampler, slopes, width))
+        yield batch.index[:, own], kernel.values(*sampler.inputs(state.iterates.x, state.parameters))[1]
+
+
+def _differences(direct: DirectProblem, local: bool) -> list[tuple[int, ca.SX]]:
+    """Each unknown with a difference between it and something that varies.
+
+    The model is not linear in that difference, and for a `local` one no mere parabola either.
+    """
+    symbols, (tape, held, bounds) = direct.declaration.symbols, _graph(direct)
+    bounding, curved = set(tape.outputs[:bounds]), set[int]()
     for step, (name, *operands) in reversed(list(enumerate(tape.steps))):
         if name not in ("input", "const"):
             bounding.update(operands if step in bounding else ())
             bends = name not in _POLYNOMIAL or (name == "sq" and (step in bounding or not local))
             curved.update(operands if step in curved else operands[name == "div" :] if bends else ())
-    varying = {k for k, s in enumerate(symbols) if s.kind in ("variable", "state", "control", "path", "phase", "given")}
+    varying = {k for k, s in enumerate(symbols) if s.kind in _VARYING}
     sampled = {k for k, s in enumerate(symbols) if s.kind in ("at", "integral")}
     unknown = {k: direct.unknowns.index(s) for k, s in enumerate(symbols) if s.kind == "unknown"}
     found = []

@@ -1,5 +1,6 @@
 """Unknowns that act only locally, such as an obstacle's position or a switching time. No descent finds them."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,9 +11,9 @@ from scipy.stats import qmc
 
 from ioc_models.outer.limits import tightest_limits
 from ioc_models.problem.values import allowed, equal_shares
-from ioc_models.starts.differences import roots_at
+from ioc_models.starts.differences import roots_at, widths
 from ioc_models.starts.rule import LOOSE, TOUCHING, SearchState, Start
-from ioc_models.starts.screening import promise
+from ioc_models.starts.screening import best_of, promise
 from ioc_solvers import Array
 
 
@@ -37,10 +38,11 @@ class Locations:
 
     repeats: ClassVar[bool] = True
     rounds: tuple[tuple[int, float], ...] = ((8, 1.0), (5, 0.1), (3, 0.03))
+    widths: tuple[float, float] = (0.03, 0.2)  # of the range
     kept: int = 3
 
     def __call__(self, search: SearchState) -> Iterator[Start]:
-        problem, centre = search.problem, search.first.equal_shares.values
+        problem, centre = search.problem, search.centre
         if problem.unknowns.linear.all() or (search.round > 1 and not search.new_best(self)):
             return
         roots = roots_at(problem, problem.at_recordings(centre))
@@ -48,31 +50,38 @@ class Locations:
         local = np.flatnonzero(lower < upper)
         if not local.size:
             return
-        sizes = np.setdiff1d(np.flatnonzero(problem.unknowns.limits), local)
-        lower, span, places = lower[local], (upper - lower)[local], qmc.Halton(len(local), seed=search.random)
-        centre = np.where(problem.unknowns.limits, problem.guess, centre)
-        if search.incumbent:
-            centre = np.where(problem.unknowns.in_equalities, search.incumbent.descent.values, centre)
+        sizes, spans = np.setdiff1d(np.flatnonzero(problem.unknowns.limits), local), upper - lower
+        centre, owners = np.where(problem.unknowns.limits, problem.guess, centre), widths(problem)
+        gains = problem.unknowns.in_equalities & ~np.isin(np.arange(len(centre)), [*local, *owners])
+        gains &= problem.unknowns.in_equalities[local].any()
+        places = qmc.Halton(len(local), seed=search.random)
 
-        def scored(place: Array) -> tuple[float, Array]:
-            values = centre.copy()
-            values[local] = np.where(np.isnan(place), lower + span / 2, place)
+        def scored(place: Array, values: Array) -> tuple[float, Array]:
+            values = values.copy()
+            values[local] = np.where(np.isnan(place), (lower + upper)[local] / 2, place)
             # Each size is as great as the recordings leave room for, so that it touches them.
             values = tightest_limits(problem, problem.at_recordings(allowed(problem, values)), 0.0, sizes)
-            values = equal_shares(problem, values, values)
-            return promise(problem, values), values
+            return promise(problem, equal_shares(problem, values, values), gains)
+
+        def with_widths() -> Array:
+            # It may be a sharpness as well as a width.
+            drawn = spans[list(owners.values())] * search.random.uniform(*self.widths, len(owners))
+            values = centre.copy()
+            values[list(owners)] = drawn ** search.random.choice([1, 1, -1])
+            return np.where(np.isfinite(values), values, centre)
 
         best: list[tuple[float, Array]] = []
         for count, reach in self.rounds:
-            offsets = places.random(count * min(len(local), 4))
+            offsets = places.random(count * min(len(local), 4) + count * bool(owners))
             if best:
-                centres = np.resize([values[local] for _, values in best], offsets.shape)
-                best += map(scored, centres + reach * span * (2 * offsets - 1))
+                around = [values for _, values in itertools.islice(itertools.cycle(best), len(offsets))]
+                best += [
+                    scored(v[local] + reach * spans[local] * (2 * u - 1), np.where(problem.unknowns.limits, centre, v))
+                    for v, u in zip(around, offsets)
+                ]
             else:
-                best += map(
-                    scored,
-                    [*lower + span * offsets, *_at_worst_misses(search, len(offsets), centre, local, roots[:, local])],
-                )
-            best = sorted(best, key=lambda pair: pair[0])[: self.kept]
+                misses = _at_worst_misses(search, len(offsets), centre, local, roots[:, local])
+                best += [scored(place, with_widths()) for place in (*lower[local] + spans[local] * offsets, *misses)]
+            best = best_of(best, self.kept)
         for _, values in best:
             yield search.start_at(values, TOUCHING if sizes.size else LOOSE)

@@ -13,7 +13,7 @@ from ioc_models.outer.valleys import loose_axes
 from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.values import allowed, equal_shares
 from ioc_models.starts.rule import BARRIER, SearchState, Start
-from ioc_models.starts.screening import promise
+from ioc_models.starts.screening import best_of, promise
 from ioc_solvers import Array
 
 
@@ -36,7 +36,7 @@ class Plateaus:
         self, problem: InverseProblem, values: Array, direction: Array, level: float
     ) -> Iterator[tuple[float, Array]]:
         def scored(decade: float) -> tuple[bool, float, Array]:
-            score = promise(problem, moved := _moved(problem, values, decade * direction))
+            score, moved = promise(problem, _moved(problem, values, decade * direction))
             return abs(score - level) < self.change * level, score, moved
 
         for sign in (-1, 1):
@@ -54,9 +54,9 @@ class Plateaus:
         problem, values = best.problem, best.descent.values
         directions = [axis.direction for axis in loose_axes(problem, values, summed(problem, best.descent.here)[0])]
         directions += [np.max(directions, axis=0)] if len(directions) > 1 else []
-        level = promise(problem, _moved(problem, values, 0 * values)) if directions else np.inf
+        level = promise(problem, _moved(problem, values, 0 * values))[0] if directions else np.inf
         found = [edge for direction in directions for edge in self._edges(problem, values, direction, level)]
-        for score, moved in sorted(found, key=lambda pair: pair[0])[: self.kept]:
+        for score, moved in best_of(found, self.kept):
             if np.isfinite(score):
                 yield search.start_at(moved, BARRIER, independent=False)
 
@@ -74,15 +74,14 @@ class Magnitudes:
         free = unknowns.in_cost & ~(unknowns.linear | unknowns.in_equalities | unknowns.guessed)
         if not free.any() or search.least_loss < self.poor * problem.total_squares:
             return
-        best = promise(problem, values), values
+        best = promise(problem, values)
         for direction in [
             *[free & (problem.restrictions.lower == 0)] * int(free.sum() > 1),
             *np.eye(len(values))[free][: self.most],
         ]:
             moved = [_moved(problem, best[1], decade * direction) for decade in np.outer(self.decades, [1, -1]).ravel()]
-            scored = [(promise(problem, each), each) for each in (equal_shares(problem, v, v) for v in moved)]
-            best = min(best, *scored, key=lambda pair: pair[0])
-        if best[1] is not values:
+            (best,) = best_of([best, *(promise(problem, equal_shares(problem, each, each)) for each in moved)])
+        if (best[1] != values).any():
             yield search.start_at(best[1], BARRIER)
 
 

@@ -124,7 +124,9 @@ def with_plausible_dynamics(
         return x, values
     filled = positive_or(np.sqrt(np.bincount(owner_of, (x**2).mean(axis=0)) / np.bincount(owner_of)))
     spans = np.array([owner.upper - owner.lower for owner in batch.direct.owners]) / 2
-    sizes = np.where(known, np.where(batch.unrecorded, filled, batch.owner_scale), positive_or(spans, np.nan))
+    pinned = np.bincount(owner_of, (x != batch.direct.neutral_values[owner_of]).any(axis=0)) > 0
+    rough = np.where(batch.direct.angular, 1.0, np.where(pinned, filled, positive_or(spans, np.nan)))
+    sizes = np.where(known, np.where(batch.unrecorded, filled, batch.owner_scale), rough)
     sample = batch.take(some)
     balanced = _balanced(sample, layout, x[some], sizes, values, standing_in(slice(None)))
     balanced = np.where((restrictions.lower < balanced) & (balanced < restrictions.upper), balanced, values)

@@ -1,6 +1,6 @@
 """The trajectories that follow the recordings most closely, with what was not recorded filled in by the constraints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import casadi as ca
@@ -17,6 +17,9 @@ from ioc_models.starts.tracking import invert_outputs, track
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
+_WEIGHTS = 10.0, 1e6  # of the squared equalities, beside the squared misses of the recording
+_FOLLOWS = 0.05**2  # the mean squared miss, in spreads
+_RETRIES, _SAMPLE = 5, 8
 _NUDGE = 0.5  # radians. An arm is straight at zero, where its elbow could bend either way.
 
 
@@ -45,7 +48,12 @@ def hidden_postures(problem: InverseProblem, *, outputs_only: bool = False) -> d
     """The median of each hidden owner that has a sine or cosine taken of it, or that an output is curved in."""
     postures: dict[str, float] = {}
     for batch in problem.batches:
-        flags = _hidden(batch) | (not outputs_only and _hidden(batch, outputs_only=False) & batch.direct.angular)
+        flags = _hidden(batch) | (
+            not outputs_only
+            and _hidden(batch, outputs_only=False)
+            & batch.direct.angular
+            & [o.kind == "state" for o in batch.direct.owners]
+        )
         if names := tuple(owner.name for owner, flag in zip(batch.direct.owners, flags) if flag):
             values = Sampler(batch.direct, batch.recording, names).values(
                 batch.observed, batch.with_values(problem.guess)
@@ -67,6 +75,24 @@ def _interpolated(batch: Batch, neutral: Array) -> tuple[Array, bool]:
     return values, direct.layout.observed_exactly(recording.phase, counts, len(batch))
 
 
+def _with_pinned_states(batch: Batch, x: Array, parameters: Array) -> Array:
+    """A hidden state that a constraint fixes at some instants stays at those values, and moves evenly between them."""
+    direct, jacobian = batch.direct, batch.family.assembly.jacobian
+    alone = (np.bincount(jacobian.rows, minlength=batch.family.row_count) == 1) & ~batch.family.inequality
+    entries = np.flatnonzero(alone[jacobian.rows] & batch.unrecorded[direct.owner_of[jacobian.columns]])
+    if not entries.size:
+        return x
+    at, columns, x = batch.family.assembly.derivatives(x, parameters), jacobian.columns[entries], x.copy()
+    pinned = x[:, columns] - np.nan_to_num(
+        at.rows[:, jacobian.rows[entries]] / at.jacobian[:, entries], posinf=0, neginf=0
+    )
+    for owner in np.unique(direct.owner_of[columns]):
+        places, own = np.flatnonzero(direct.owner_of == owner), np.flatnonzero(direct.owner_of[columns] == owner)
+        if pinned[:, own].any():  # zero may be where the dynamics stall, and a guess is better
+            x[:, places] = pinned[:, own] @ np.array([np.interp(places, columns[own], hat) for hat in np.eye(len(own))])
+    return x
+
+
 def _inferred_scales(batch: Batch, x: Array, parameters: Array) -> Array:
     """An unrecorded quantity is given the size at which it matters beside the known ones that it shares a row with."""
     direct, assembly, scale = batch.direct, batch.family.assembly, batch.owner_scale.copy()
@@ -77,6 +103,7 @@ def _inferred_scales(batch: Batch, x: Array, parameters: Array) -> Array:
     rows = np.append(assembly.jacobian.rows, assembly.row_count + sampled.row % columns)
     owners = direct.owner_of[np.append(assembly.jacobian.columns, sampled.col % assembly.size)]
     slopes = np.nan_to_num(np.append(np.abs(assembly.derivatives(x, parameters).jacobian).max(axis=0), sampled.data))
+    scale[np.isnan(scale) & (direct.angular if direct.shooting else False)] = _NUDGE
     while np.isnan(scale).any():
         sizes = np.append(np.zeros(assembly.row_count), batch.spread)
         np.fmax.at(sizes, rows, slopes * scale[owners])
@@ -105,22 +132,55 @@ def reconstruct(
         batch = replace(batch, parameters=parameters)
     parameters, (at_nodes, exact) = batch.with_values(values), _interpolated(batch, neutral)
     x = direct.variables_from(at_nodes, parameters, positive_or(batch.owner_scale))
+    x = _with_pinned_states(batch, x, parameters) if direct.shooting else x
     x, values = with_plausible_dynamics(batch, x, values, free & ~unknowns.guessed, unknowns.restrictions)
     parameters = batch.with_values(values)
     if exact:
         return replace(batch, observed=x), values
-    unrecorded = np.isnan(batch.owner_scale)
+    hidden_states = (batch.unrecorded & [owner.kind == "state" for owner in direct.owners]).any()
+    loss, tracked, found = _tracked(batch, x, values, free, unknowns, _WEIGHTS[not (hidden_states and free.any()) :])
+    movable = free & ~unknowns.guessed & (unknowns.restrictions.lower >= 0)
+    if batch.unrecorded.any() and movable.any() and not loss < _FOLLOWS:
+        # The dynamics cannot follow the recording from these values, whatever the cost is.
+        some, least, better = batch.evenly(_SAMPLE), np.inf, values
+        for other in filter(unknowns.restrictions.allows, _other_values(values, movable)):
+            loose, _, reached = _tracked(batch.take(some), x[some], other, free, unknowns, _WEIGHTS[:1])
+            least, better = (loose, reached) if loose < least else (least, better)
+            if least < 0.1 * _FOLLOWS:
+                break
+        again = _tracked(batch, x, better, free, unknowns, _WEIGHTS)
+        tracked, found = again[1:] if again[0] < loss else (tracked, found)
+    return replace(tracked, recording=recording), found
+
+
+def _other_values(values: Array, movable: Array) -> Iterator[Array]:
+    """Smaller ones come first, since weak terms have no poles or instabilities in the way."""
+    for chosen in [movable, *np.eye(len(values), dtype=bool)[movable][:_RETRIES]]:
+        yield np.where(chosen, values / 20, values)
+    for factors in np.exp(np.random.default_rng(0).normal(0, 1.5, (_RETRIES, len(values)))):
+        yield np.where(movable, values * factors, values)
+
+
+def _tracked(
+    batch: Batch, x: Array, values: Array, free: Array, unknowns: Unknowns, weights: tuple[float, ...]
+) -> tuple[float, Batch, Array]:
+    """The loss per cell, the batch with its trajectories and scales, and the values.
+
+    Under a first, low weight of the dynamics the trajectories stay on the data (Ramsay's generalised profiling).
+    """
+    direct, parameters, unscaled = batch.direct, batch.with_values(values), batch.owner_scale
     batch = replace(batch, owner_scale=_inferred_scales(batch, x, parameters))
     if not direct.reduction and not np.isfinite(batch.family.assembly.values(x, parameters)[0]).all():
-        x = np.where(unrecorded[direct.owner_of] & (x == 0), batch.scale, x)  # a logarithm, or a division
+        x = np.where(batch.unrecorded[direct.owner_of] & (x == 0), batch.scale, x)  # a logarithm, or a division
     x = batch.family.inside(x, batch.scale)
-    if hidden:
+    if _hidden(batch).any():
         x, parameters = invert_outputs(batch, x, values)
         batch = replace(batch, parameters=parameters)
-    values, tracked = track(batch, x, values, free, unknowns.restrictions)
-    x, parameters = tracked.x, tracked.parameters
-    scale = np.where(unrecorded, batch.sizes_of_owners(x, parameters), batch.owner_scale)
-    return replace(batch, recording=recording, observed=x, parameters=parameters, owner_scale=scale), values
+    for weight in weights:
+        values, tracked = track(batch, x, values, free, unknowns.restrictions, weight)
+        x, scale = tracked.x, np.where(batch.unrecorded, batch.sizes_of_owners(tracked.x, tracked.parameters), unscaled)
+        batch = replace(batch, observed=x, parameters=tracked.parameters, owner_scale=scale)
+    return tracked.loss / batch.cells_by_column.sum(), batch, values
 
 
 def reconstructed(

@@ -89,6 +89,16 @@ class SearchState:
     def has_branches(self) -> bool:
         return bool(hidden_postures(self.problem))
 
+    @property
+    def centre(self) -> Array:
+        """Equal shares of the cost, with the dynamics of the best fit so far."""
+        first = self.first.equal_shares.values
+        return (
+            np.where(self.problem.unknowns.in_equalities, self.incumbent.descent.values, first)
+            if self.incumbent
+            else first
+        )
+
     def leaves_only_noise(self) -> bool:
         if self.incumbent and self._tested[0] is not self.incumbent:
             self._tested = self.incumbent, leaves_only_noise(self.incumbent.problem, self.incumbent.descent.here)

@@ -16,8 +16,7 @@ from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
 _ITERATIONS = 12
-_CONSTRAINT_WEIGHT = 1e6
-_RIDGE = 1e-9  # of an unknown's whole effect; one that a hidden control can make up for stays where it is
+_RIDGE = 1e-3  # of an unknown's whole effect; one that a hidden control can make up for stays where it is
 _TOLERANCES = Tolerances(relative=0.02, absolute=0.0, iterations=40, negligible=0.02)
 
 
@@ -122,7 +121,7 @@ class _Tracking:
         steps = _damped_step(jacobian, sides, 1e-7)
         steps = np.full((len(scale), sides.shape[1]), np.nan) if steps is None else steps
         left, self._tangent = sides + jacobian @ steps, steps[:, :-1] * scale[:, None]
-        gram = left[:, :-1].T @ left[:, :-1] + _RIDGE * np.diag((effects**2).sum(axis=0))
+        gram = left[:, :-1].T @ left[:, :-1] + _RIDGE / self._weight * np.diag((effects**2).sum(axis=0))
         return Quadratic(tracked.loss, gram, left[:, -1] @ left[:, :-1], np.zeros(len(gram)))
 
     def move(self, here: tuple[Array, Tracked], step: Step) -> tuple[tuple[Array, Tracked], float]:
@@ -139,10 +138,12 @@ def _damped_step(jacobian: Any, residuals: Array, damping: float) -> Array | Non
     return np.asarray(-splu(shifted, "COLAMD", diag_pivot_thresh=0.0, options={"SymmetricMode": True}).solve(gradient))
 
 
-def track(batch: Batch, x: Array, values: Array, free: Array, restrictions: Restrictions) -> tuple[Array, Tracked]:
+def track(
+    batch: Batch, x: Array, values: Array, free: Array, restrictions: Restrictions, weight: float
+) -> tuple[Array, Tracked]:
     """Unknowns and trajectories that follow the recording and keep to the equalities. Only the `free` unknowns move."""
     parameters = batch.with_values(values)
-    tracking = _Tracking(batch, x, parameters, _CONSTRAINT_WEIGHT)
+    tracking = _Tracking(batch, x, parameters, weight)
     tracked = tracking.settled(tracking.at(x, parameters), _ITERATIONS, 1e-3 if batch.family.row_count else 1e-7)
     if not (free.any() and np.isfinite(tracked.loss)):
         return values, tracked

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import TIME_VARYING, Declaration, stack, vector
@@ -70,14 +71,14 @@ class DirectProblem:
 
     @cached_property
     def angular(self) -> Array:
-        """Which states the dynamics repeat in, with a period of 2π."""
+        """Which owners the dynamics repeat in, with a period of 2π."""
         rates = stack(symbol.definition for symbol in self.declaration.of_kind("state"))
         symbols = self.declaration.symbols
         points = np.tile(0.5 + np.random.default_rng(0).random(len(symbols)), (len(self.owners) + 1, 1))
         points[1:] += 2 * np.pi * np.array([[owner is symbol for symbol in symbols] for owner in self.owners])
         values = Compiled([vector(symbols)], [rates])(points)[0]
         repeating = np.isclose(values[1:], values[0], rtol=1e-9, atol=0, equal_nan=True).all(axis=1)
-        return np.asarray(repeating & [owner.kind == "state" for owner in self.owners])
+        return np.asarray(repeating & ca.which_depends(rates, vector(self.owners), 1, False))
 
     @cached_property
     def matched_bounds(self) -> Array:
