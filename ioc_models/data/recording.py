@@ -1,6 +1,6 @@
 """A table, checked against a declaration and sorted into trials."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -56,10 +56,6 @@ class Recording:
             self.values[samples],
             self.givens[trials],
         )
-
-    def until(self, phase: float) -> "Recording":
-        """With the later samples empty."""
-        return replace(self, values=np.where(self.phase[:, None] <= phase, self.values, np.nan))
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
         """A column at these phases of every trial. It is NaN without a sample on both sides, unless `extend`."""

@@ -19,13 +19,11 @@ from ioc_models.starts import (
     ClosedForm,
     EqualShares,
     Frequencies,
-    Guess,
     Locations,
     Magnitudes,
     Plateaus,
     Retethered,
     Scatter,
-    TightLimits,
 )
 from ioc_models.starts.driver import Driver
 from ioc_models.starts.rule import Rule
@@ -39,8 +37,6 @@ RULES: tuple[Rule, ...] = (
     Frequencies(),
     Locations(),
     Branches(),
-    Guess(),
-    TightLimits(),
     Magnitudes(),
     Plateaus(),
     Retethered(),

@@ -1,10 +1,10 @@
 """The start rules of `ioc.Search`, and what every method starts from."""
 
 from ioc_models.starts.branches import Branches
-from ioc_models.starts.closed_forms import ClosedForm, EqualShares, Guess, Retethered
+from ioc_models.starts.closed_forms import ClosedForm, EqualShares, Retethered
 from ioc_models.starts.frequencies import Frequencies
 from ioc_models.starts.locations import Locations
-from ioc_models.starts.plateaus import Magnitudes, Plateaus, TightLimits
+from ioc_models.starts.plateaus import Magnitudes, Plateaus
 from ioc_models.starts.rule import SearchState
 from ioc_models.starts.scatter import Scatter
 
@@ -13,12 +13,10 @@ __all__ = [
     "ClosedForm",
     "EqualShares",
     "Frequencies",
-    "Guess",
     "Locations",
     "Magnitudes",
     "Plateaus",
     "Retethered",
     "Scatter",
     "SearchState",
-    "TightLimits",
 ]

@@ -60,18 +60,10 @@ class Branches:
 
     repeats: ClassVar[bool] = True
     tethers: tuple[float, ...] = (30.0, 2.0)
-    horizons: tuple[float, ...] = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
 
     def _seated(self, problem: InverseProblem, start: Point) -> Point:
         for tether in self.tethers:
             start = with_own_estimates(*smoothed_solution(problem, start, tether, 1e-3), 2)
-        return start
-
-    def _grown(self, problem: InverseProblem, start: Point) -> Point:
-        """Tethered to ever more of the recording, so that the model decides how a joint passes a dead centre."""
-        for until in self.horizons:
-            batches = [replace(b, recording=b.recording.until(until)) for b in problem.batches]
-            start = self._seated(replace(problem, batches=batches), start)
         return start
 
     def _alternatives(self, problem: InverseProblem, start: Point, posture: dict[str, float]) -> Iterator[Point]:
@@ -79,9 +71,6 @@ class Branches:
             for turned in (-value, value + np.pi / 2, value - np.pi / 2, value + np.pi):
                 other = reconstructed(replace(problem, guess=start.values), posture | {name: turned}, held=True)
                 yield self._seated(problem, other.at_recordings(start.values))
-                if turned == -value:
-                    yield self._grown(problem, other.at_recordings(start.values))
-        yield self._grown(problem, start)
 
     def _branched(self, problem: InverseProblem, start: Point, posture: dict[str, float]) -> Point | None:
         states, changed = list(self._seated(problem, start).states), False

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from ioc_models.inner.solves import warm_solve
 from ioc_models.outer.distance import ROUGH
 from ioc_models.problem.inverse import Point
 from ioc_models.problem.residuals import is_exact
-from ioc_models.problem.values import allowed
 from ioc_models.starts.rule import LOOSE, PLAIN, TIGHT, SearchState, Start, has_kinks
 
 
@@ -37,17 +34,6 @@ class EqualShares:
 
     def __call__(self, search: SearchState) -> Iterator[Start]:
         yield Start(*search.balanced(search.first.equal_shares.values), LOOSE)
-
-
-@dataclass(frozen=True)
-class Guess:
-    """The declared guesses on a tight tether. Where much is hidden, the closed form may have ruined the dynamics."""
-
-    def __call__(self, search: SearchState) -> Iterator[Start]:
-        problem, unknowns = search.problem, search.problem.unknowns
-        if unknowns.in_equalities.any() and any(batch.unrecorded.any() for batch in problem.batches):
-            values = np.where(unknowns.in_equalities, unknowns.guess, search.first.equal_shares.values)
-            yield Start(*search.balanced(allowed(problem, values)), TIGHT)
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,17 @@ def _moved(problem: InverseProblem, values: Array, decades: Array) -> Array:
 
 @dataclass(frozen=True)
 class Plateaus:
-    """Goes by powers of ten along each direction that the best fit hardly depends on, to where it starts to."""
+    """Goes by powers of ten along each direction that the best fit hardly depends on, to where it starts to.
+
+    The edge of a limit's plateau needs no scan: it is where the limit touches the trajectories.
+    """
 
     repeats: ClassVar[bool] = True
     decades: tuple[float, ...] = (1.5, 3, 4.5, 6, 8, 11)
     change: float = 0.2  # of the loss
     bisections: int = 2
     kept: int = 3
+    margin: float = -0.05  # of a limit, in spreads
 
     def _edges(
         self, problem: InverseProblem, values: Array, direction: Array, level: float
@@ -52,7 +56,12 @@ class Plateaus:
         if (best := search.new_best(self)) is None:
             return
         problem, values = best.problem, best.descent.values
-        directions = [axis.direction for axis in loose_axes(problem, values, summed(problem, best.descent.here)[0])]
+        point, model = best.descent.here, summed(problem, best.descent.here)[0]
+        if (idle := problem.unknowns.limits & model.column_scales(())[1]).any():
+            near = problem.moved(point, np.where(idle, search.first.closed_form.values, values))
+            touching = tightest_limits(problem, near, self.margin, np.flatnonzero(idle))
+            yield Start(problem, problem.moved(point, touching), BARRIER, independent=False)
+        directions = [axis.direction for axis in loose_axes(problem, values, model)]
         directions += [np.max(directions, axis=0)] if len(directions) > 1 else []
         level = promise(problem, _moved(problem, values, 0 * values))[0] if directions else np.inf
         found = [edge for direction in directions for edge in self._edges(problem, values, direction, level)]
@@ -83,34 +92,3 @@ class Magnitudes:
             (best,) = best_of([best, *(promise(problem, equal_shares(problem, each, each)) for each in moved)])
         if (best[1] != values).any():
             yield search.start_at(best[1], BARRIER)
-
-
-@dataclass(frozen=True)
-class TightLimits:
-    """A limit that the best fit has let go of exerts no pull, so it is put back on the trajectories."""
-
-    repeats: ClassVar[bool] = True
-    margin: float = -0.05  # in spreads
-
-    def __call__(self, search: SearchState) -> Iterator[Start]:
-        best = search.new_best(self)
-        if best is None or not best.problem.unknowns.limits.any():
-            return
-        problem, point = best.problem, best.descent.here
-        model = summed(problem, point)[0]
-        idle = np.flatnonzero(problem.unknowns.limits & model.column_scales(())[1])
-        if idle.size:
-            values = tightest_limits(
-                problem,
-                problem.moved(
-                    point,
-                    np.where(
-                        problem.unknowns.limits & model.column_scales(())[1],
-                        search.first.closed_form.values,
-                        point.values,
-                    ),
-                ),
-                self.margin,
-                idle,
-            )
-            yield Start(problem, problem.moved(point, values), BARRIER, independent=False)
