@@ -32,6 +32,11 @@ def imported(folder):
                     yield from (getattr(node, "module", None) or alias.name for alias in node.names)
 
 
+def sections_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_the_solvers_know_nothing_of_models_or_tables():
     assert not {name.split(".")[0] for name in imported("solvers")} & {"ioc_models", "pandas", "studies"}
 
@@ -73,7 +78,10 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     mpl.use("Agg")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    assert [link for link in re.findall(r"\]\(([^)#]+)", text) if not (page.parent / link).exists()] == []
+    for link, section in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        assert not section or section in sections_of(target)
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         for name in re.findall("Cyipopt|PyomoSolver", block) + ["PyomoSolver"] * ("SolverFactory" in block):
             back_end(name)

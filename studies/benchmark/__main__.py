@@ -5,9 +5,6 @@ peak memory. A time is the best of several calls after a first one, which also l
 """
 
 import multiprocessing
-import os
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -19,27 +16,11 @@ from studies.benchmark.races import RACES
 from studies.benchmark.timing import alone, race
 
 
-def imports(folder):
-    # Both sides run from cached bytecode, as installed packages do.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
-
-    def seconds(modules):
-        script = f"import time; began = time.perf_counter(); import {modules}; print(time.perf_counter() - began)"
-        return float(
-            subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, env=environment).stdout
-        )
-
-    theirs, ours = np.min([[seconds("casadi, pandas, scipy.sparse"), seconds("ioc_models")] for _ in range(15)], axis=0)
-    return pd.DataFrame(
-        {"casadi, pandas, scipy.sparse": theirs, "ioc_models": ours, "ratio": ours / theirs}, ["seconds"]
-    )
-
-
 def main():
     options = output.arguments(
         __doc__,
         "benchmark",
-        parts=("races,scaling,features,import", "which tables"),
+        parts=("races,scaling,features", "which tables"),
         only=("", "text that an entry must hold"),
     )
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
@@ -68,8 +49,6 @@ def main():
             output.table(table.join(growth.add_suffix(", growth")), options.out, "scaling")
         if "features" in options.parts:
             output.table(sized(FEATURES), options.out, "features")
-    if "import" in options.parts:
-        output.table(imports(options.out), options.out, "import")
 
 
 if __name__ == "__main__":
