@@ -10,6 +10,7 @@ import numpy as np
 
 from ioc_models.declaration.record import stack, vector
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array
 from ioc_solvers.tape import SX_ARITHMETIC, Tape, UnsupportedOperationError
@@ -137,9 +138,12 @@ def roots_at(problem: InverseProblem, point: Point, *, local: bool = True) -> Ar
 
 
 def with_central_guesses(problem: InverseProblem) -> InverseProblem:
-    """A set point or a place in the cost that has no guess starts amid the data, if the cost is defined there."""
+    """A set point or a place in the cost that has no guess starts amid the data, if the cost is defined there.
+
+    One that also stands in the dynamics or an output keeps any value that the reconstruction found for it.
+    """
     unknowns = problem.unknowns
-    free = unknowns.in_cost & ~(unknowns.linear | unknowns.guessed | unknowns.in_equalities)
+    free = unknowns.in_cost & ~(unknowns.linear | unknowns.guessed) & np.isclose(problem.guess, unknowns.guess, 0.01)
     if not free.any():
         return problem
     roots, guess = roots_at(problem, problem.at_recordings(problem.guess), local=False), problem.guess
@@ -150,4 +154,7 @@ def with_central_guesses(problem: InverseProblem) -> InverseProblem:
         ]
         inside = problem.restrictions.lower[position] < central[position] < problem.restrictions.upper[position]
         guess = central if inside and np.isfinite(costs).all() and problem.restrictions.allows(central) else guess
-    return replace(problem, guess=guess)
+    hidden = any(batch.unrecorded.any() for batch in problem.batches)
+    follows = hidden and (guess != problem.guess)[unknowns.in_equalities | unknowns.in_outputs].any()
+    problem = replace(problem, guess=guess)
+    return reconstructed(problem) if follows else problem

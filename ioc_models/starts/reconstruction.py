@@ -143,7 +143,7 @@ def reconstruct(
     if batch.unrecorded.any() and movable.any() and not loss < _FOLLOWS:
         # The dynamics cannot follow the recording from these values, whatever the cost is.
         some, least, better = batch.evenly(_SAMPLE), np.inf, values
-        for other in filter(unknowns.restrictions.allows, _other_values(values, movable)):
+        for other in filter(unknowns.restrictions.allows, _other_values(values, unknowns.guess, movable)):
             loose, _, reached = _tracked(batch.take(some), x[some], other, free, unknowns, _WEIGHTS[:1])
             least, better = (loose, reached) if loose < least else (least, better)
             if least < 0.1 * _FOLLOWS:
@@ -153,9 +153,15 @@ def reconstruct(
     return replace(tracked, recording=recording), found
 
 
-def _other_values(values: Array, movable: Array) -> Iterator[Array]:
-    """Smaller ones come first, since weak terms have no poles or instabilities in the way."""
-    for chosen in [movable, *np.eye(len(values), dtype=bool)[movable][:_RETRIES]]:
+def _other_values(values: Array, declared: Array, movable: Array) -> Iterator[Array]:
+    """Smaller ones, since weak terms have no poles or instabilities in the way, and then random ones.
+
+    Before those, all but one go back to their `declared` size: a term such as a slight damping misleads the balance.
+    """
+    singles = np.eye(len(values), dtype=bool)[movable][:_RETRIES]
+    for kept in singles[(singles & (values != declared)).any(axis=1)]:
+        yield np.where(movable & ~kept, declared, values)
+    for chosen in [movable, *singles]:
         yield np.where(chosen, values / 20, values)
     for factors in np.exp(np.random.default_rng(0).normal(0, 1.5, (_RETRIES, len(values)))):
         yield np.where(movable, values * factors, values)
