@@ -27,6 +27,9 @@ def _written_out(declaration: Declaration, expression: ca.SX) -> ca.SX:
     while functionals := [s for s in declaration.symbols_in(expression) if s.kind in ("at", "integral")]:
         # Unequal factors keep a difference such as at_end(e) − at_start(e) from cancelling.
         arguments = stack(s.definition for s in functionals) * ca.DM(np.sqrt(np.arange(len(functionals)) + 2.5))
+        if declaration.duration == "free":  # the agent then decides even the integral of a constant
+            duration = declaration.columns["duration"]
+            arguments *= stack(duration if s.kind == "integral" else ca.SX(1) for s in functionals)
         expression = ca.substitute(expression, vector(functionals), arguments)
     return expression
 

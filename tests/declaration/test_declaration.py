@@ -188,3 +188,15 @@ def test_infeasible_trial_is_named(call):
     data = pd.DataFrame({"a": 0.3, "b": 0.5, "total": [0.8, 0.8, 5.0, 0.8]}, index=list("wxyz"))
     with pytest.raises(ioc.DataError, match="row 'y', which is infeasible"):
         call(m, data)
+
+
+def test_under_a_free_duration_a_constant_running_cost_sets_the_scale():
+    """Moving by d at the cost of the integral of 1 + w u² is best done at the speed 1 / √w."""
+    m = ioc.Trajectory(ioc.Shooting(10), duration="free")
+    x, u = m.state("x"), m.control("u")
+    m.dynamics(x, u)
+    m.subject_to([m.at_start(x) == 0, m.at_end(x) == m.given("d")])
+    m.minimize(m.integral(1 + m.unknown("w", lower=0) * u**2))
+    phases = np.linspace(0, 1, 11)
+    trials = [pd.DataFrame({"trial": d, "time": 2 * d * phases, "x": d * phases, "u": 0.5, "d": d}) for d in (1, 2, 3)]
+    assert ioc.fit(m, pd.concat(trials)).estimates["w"] == pytest.approx(4.0, rel=1e-6)
