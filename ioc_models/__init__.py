@@ -13,7 +13,7 @@ from ioc_models.data.segments import cut_movement, split_cycles
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
 from ioc_models.declaration.model import Model, Static
 from ioc_models.declaration.trajectory import Trajectory
-from ioc_models.declaration.transcriptions import BSplinePath, PolynomialPath, Shooting
+from ioc_models.declaration.transcriptions import BSplinePath, Collocation, PolynomialPath, Shooting
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
 from ioc_models.fitting import fit
 from ioc_models.formulation.trial import Trial
@@ -38,6 +38,7 @@ __all__ = [
     "BSplinePath",
     "Bilevel",
     "CasadiSolver",
+    "Collocation",
     "Cyipopt",
     "DataError",
     "Exponential",

@@ -5,6 +5,7 @@ from numbers import Integral
 from ioc_models.errors import ModelError
 
 STEPS = 10_000
+PIECES = 2_500
 PATH_DEGREE = 30
 SPLINE_PIECES = 500
 QUADRATURE_NODES = 10_000

@@ -7,7 +7,7 @@ import ioc_models as ioc
 
 
 def main() -> ioc.Fit:
-    m = ioc.Trajectory(ioc.Shooting(steps=30), duration=3.0)
+    m = ioc.Trajectory(duration=3.0)
     x, torque = m.state(["angle", "speed"]), m.control("torque")
     damping = m.unknown("damping", lower=0)
     m.dynamics(x, ca.vertcat(x[1], torque - 4 * ca.sin(x[0]) - damping * x[1]))

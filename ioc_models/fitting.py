@@ -17,6 +17,7 @@ from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.custom import Custom
 from ioc_models.methods.method import Estimate, Job, Method
+from ioc_models.methods.refinement import converged
 from ioc_models.methods.search import Search
 from ioc_models.methods.settling import settled
 from ioc_models.problem.binding import Noise, bind
@@ -105,7 +106,7 @@ def prepare(
 def estimated(job: Job, method: Method) -> Estimate:
     try:
         with job.record.limited():
-            return method.estimate(job)
+            return converged(job, method)
     except TimeLimitError:
         return Estimate(job.problem, job.latest or job.start or job.first.closed_form, False, True, timed_out=True)
 

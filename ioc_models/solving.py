@@ -15,12 +15,15 @@ from ioc_models.declaration.record import Declaration
 from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.inner.minima import solve_cold
 from ioc_models.inner.solves import strictly, warm_solve
+from ioc_models.outer.meshes import resolved
 from ioc_models.problem.binding import at_neutral, batches_of, experiment_of
 from ioc_models.problem.unknowns import Unknowns
 from ioc_models.record import entry_point
 from ioc_models.result import Fit
 from ioc_models.results.solved import Solved, visible_columns, with_chosen_times, written
 from ioc_solvers import Array
+
+_TOLERANCE = 1e-6  # of a mesh that refines itself, in each signal's size
 
 
 def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
@@ -60,7 +63,7 @@ def solve(
             # Only now are the variables' sizes known, which the tolerance should be relative to.
             batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x, state.parameters))
             polished = warm_solve(batch, state, iterations=8)
-            state = polished if polished.solved.all() else state
+            batch, state = resolved(batch, polished if polished.solved.all() else state, _TOLERANCE)
         batches.append(batch)
         states.append(strictly(batch, state))
     solved = Solved(experiment, batches, states)

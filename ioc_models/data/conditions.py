@@ -10,12 +10,19 @@ from ioc_models.data.columns import find_columns, numbers
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
-from ioc_models.declaration.transcriptions import Shooting
+from ioc_models.declaration.transcriptions import Collocation, Shooting, Transcription
 from ioc_models.errors import DataError
 
 Conditions: TypeAlias = Data | Mapping[str, Any] | None
 
-_PATH_SAMPLES = 101
+_SMOOTH_STEPS = 100
+
+
+def _steps(transcription: Transcription | None) -> int:
+    match transcription:
+        case Shooting(steps=steps) | Collocation(pieces=int(steps), hold=True):
+            return steps
+    return _SMOOTH_STEPS
 
 
 def _as_table(conditions: Conditions, model: Model) -> pd.DataFrame:
@@ -54,7 +61,7 @@ def _on_grid(frame: pd.DataFrame, declaration: Declaration) -> pd.DataFrame:
             "The trials' length is unknown. Give the model a duration, "
             "or the conditions a positive 'duration' column or rows with 'time'."
         )
-    count = declaration.transcription.steps + 1 if isinstance(declaration.transcription, Shooting) else _PATH_SAMPLES
+    count = _steps(declaration.transcription) + 1
     phases = np.tile(np.linspace(0, 1, count), len(frame))
     rest = frame.drop(columns=[frame.columns[found[name]] for name in ("trial", "time") if name in found])
     grid = rest.iloc[np.repeat(np.arange(len(frame)), count)].reset_index(drop=True)

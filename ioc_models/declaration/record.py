@@ -15,6 +15,7 @@ Kind = Literal[
     "variable",
     "state",
     "control",
+    "algebraic",
     "path",
     "phase",  # chosen by the agent, and the clock
     "at",
@@ -28,7 +29,7 @@ Kind = Literal[
 ]
 _FEW = 5
 SETTINGS = ("mean", "spread", "least", "greatest")  # of the column of a free-form term
-SIGNALS = ("state", "control", "path")
+SIGNALS = ("state", "control", "algebraic", "path")
 TIME_VARYING = (*SIGNALS, "phase")
 DECIDED = ("variable", *SIGNALS, "at", "integral")
 

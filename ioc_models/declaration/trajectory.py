@@ -10,22 +10,26 @@ import casadi as ca
 from ioc_models import caps
 from ioc_models.declaration.model import Model, Names, Static
 from ioc_models.declaration.record import TIME_VARYING, Declaration, Kind, Symbol, scalars, stack, vector
-from ioc_models.declaration.transcriptions import Shooting, Transcription
+from ioc_models.declaration.transcriptions import Collocation, Shooting, Transcription
 from ioc_models.errors import ModelError
 
 
 class Trajectory(Model):
     """One optimisation per trial.
 
+    Without a transcription, the agent acts in continuous time, on a mesh that refines itself.
     A trial lasts `duration`, or without it as long as its recording. With "free", the agent chooses the duration.
     """
 
-    def __init__(self, transcription: Transcription, duration: float | Literal["free"] | None = None) -> None:
+    def __init__(
+        self, transcription: Transcription | None = None, duration: float | Literal["free"] | None = None
+    ) -> None:
         super().__init__()
+        transcription = Collocation() if transcription is None else transcription
         if not isinstance(transcription, Transcription):
             raise ModelError(
-                "Trajectory takes ioc.Shooting(...), ioc.PolynomialPath(...) or ioc.BSplinePath(...), "
-                f"not {transcription!r}."
+                "Trajectory takes ioc.Collocation(...), ioc.Shooting(...), ioc.PolynomialPath(...) or "
+                f"ioc.BSplinePath(...), not {transcription!r}."
             )
         if duration not in (None, "free") and not (isinstance(duration, Real) and 0 < float(duration) < math.inf):
             raise ModelError(f'duration must be a positive number, "free" or None, not {duration!r}.')
@@ -55,13 +59,24 @@ class Trajectory(Model):
         self, names: Names, lower: Any = None, upper: Any = None, *, guess: Any = None, angle: bool = False
     ) -> ca.SX:
         """A state of the system of ODEs."""
-        return self._declare(names, self._needs_shooting("state"), lower, upper, guess, angle=angle)
+        return self._declare(names, self._needs_dynamics("state"), lower, upper, guess, angle=angle)
 
     def control(
         self, names: Names, lower: Any = None, upper: Any = None, *, guess: Any = None, angle: bool = False
     ) -> ca.SX:
         """An input of the system of ODEs."""
-        return self._declare(names, self._needs_shooting("control"), lower, upper, guess, angle=angle)
+        return self._declare(names, self._needs_dynamics("control"), lower, upper, guess, angle=angle)
+
+    def algebraic(
+        self, names: Names, lower: Any = None, upper: Any = None, *, guess: Any = None, angle: bool = False
+    ) -> ca.SX:
+        """A variable of a DAE of index 1. `subject_to` gives its equation."""
+        if not isinstance(self._transcription, Collocation):
+            raise ModelError(
+                "m.algebraic needs an implicit rule. Use ioc.Trajectory(), or ioc.Collocation(pieces, hold=True) for "
+                "controls that are held."
+            )
+        return self._declare(names, "algebraic", lower, upper, guess, angle=angle)
 
     def path(
         self, names: Names, lower: Any = None, upper: Any = None, *, guess: Any = None, angle: bool = False
@@ -122,13 +137,16 @@ class Trajectory(Model):
                 self._columns[name] = self._add(name, "path", order=symbol.order + 1)
             return self._columns[name]
         if symbol.definition is None:
-            remedy = "Declare it with m.path, or as a state" if symbol.kind == "control" else "Call m.dynamics first"
+            remedy = "Declare it with m.path, or as a state" if symbol.kind != "state" else "Call m.dynamics first"
             raise ModelError(f"The {symbol.kind} {symbol.name} has no derivative. {remedy}.")
         return symbol.definition
 
-    def _needs_shooting(self, kind: Kind) -> Kind:
-        if not isinstance(self._transcription, Shooting):
-            raise ModelError(f"m.{kind} needs ioc.Shooting. Under {type(self._transcription).__name__}, use m.path.")
+    def _needs_dynamics(self, kind: Kind) -> Kind:
+        if not isinstance(self._transcription, Shooting | Collocation):
+            raise ModelError(
+                f"m.{kind} needs ioc.Trajectory() or ioc.Shooting. "
+                f"Under {type(self._transcription).__name__}, use m.path."
+            )
         return kind
 
 

@@ -21,6 +21,26 @@ class Shooting:
 
 
 @dataclass(frozen=True)
+class Collocation:
+    """Radau collocation, with `degree` points in each piece. Without `pieces`, the mesh refines itself.
+
+    With `hold`, the agent holds its controls over each piece, and only the integration is refined.
+    """
+
+    pieces: int | None = None
+    degree: int = 4
+    hold: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", caps.whole_number("degree", self.degree, 2, 9))
+        object.__setattr__(self, "hold", bool(self.hold))
+        if self.pieces is not None:
+            object.__setattr__(self, "pieces", caps.whole_number("pieces", self.pieces, 1, caps.PIECES))
+        elif self.hold:
+            raise ModelError("hold=True needs pieces: the number of times that the agent sets its controls.")
+
+
+@dataclass(frozen=True)
 class PolynomialPath:
     """Each path is one polynomial. Integrals and constraints use `nodes` Gauss-Legendre points."""
 
@@ -45,5 +65,5 @@ class BSplinePath:
         object.__setattr__(self, "degree", caps.whole_number("degree", self.degree, 1, 9))
 
 
-Transcription: TypeAlias = Shooting | PolynomialPath | BSplinePath
+Transcription: TypeAlias = Collocation | Shooting | PolynomialPath | BSplinePath
 TRANSCRIPTIONS: dict[str, type[Transcription]] = {kind.__name__: kind for kind in get_args(Transcription)}

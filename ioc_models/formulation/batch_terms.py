@@ -106,9 +106,10 @@ class BatchTerms:
         feasibility = program.rows(
             "feasibility" + self.suffix, [*self.trials, self.constraints], 0.0, 0.0, multipliers=duals[:, family.size :]
         )
-        for number, pattern in enumerate(family.assembly.patterns):
+        for pattern in family.assembly.patterns:
             kernel = batch.direct.once(
-                ("conditions", number, batch.moving), partial(_conditions_kernel, pattern.kernel, batch.moving)
+                ("conditions", id(pattern.kernel), batch.moving),
+                partial(_conditions_kernel, pattern.kernel, batch.moving),
             )
             moving = np.repeat(self.moving[:, None], len(pattern.variables), axis=1)
             variables = np.concatenate([x[:, pattern.variables], multipliers[:, pattern.rows], moving], axis=2)

@@ -70,9 +70,11 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> Inner
     """
     family = batch.family
     start = InnerState(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
-    result = newton(family, batch.scale, parameters, start.iterates, patience=0 if batch.direct.shooting else np.inf)
+    result = newton(
+        family, batch.scale, parameters, start.iterates, patience=0 if batch.direct.has_dynamics else np.inf
+    )
     state = InnerState(parameters, result.iterates, result.solved, result.last)
-    if batch.direct.shooting:
+    if batch.direct.has_dynamics:
         for trial in np.flatnonzero(~result.solved)[:, None]:
             found = by_solver(batch, start.take(trial), scaled=False)[0]
             state = state.with_trials(trial, found) if found.solved.all() else state

@@ -79,7 +79,7 @@ class Bilevel:
         if not start.solved:
             return Estimate(job.problem, start, stationary=False, nearest=True)
         estimate = solve_nested(job, start)
-        search = not any(b.direct.shooting for b in job.problem.batches) if self.cheapest is None else self.cheapest
+        search = not any(b.direct.has_dynamics for b in job.problem.batches) if self.cheapest is None else self.cheapest
         for _ in range(3 if search else 0):
             cheaper = on_cheapest(job.problem, estimate.point)
             if cheaper is None:

@@ -20,6 +20,7 @@ from ioc_models.problem.inverse import Batch, InverseProblem
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.unknowns import Unknowns
 from ioc_models.transcription.direct import DirectProblem
+from ioc_models.transcription.mesh import Mesh
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -28,8 +29,8 @@ Noise: TypeAlias = "float | Mapping[str, float] | pd.Series[float] | None"
 _BATCH_SIZE = 100_000  # variables, constraints and cells
 
 
-def experiment_of(declaration: Declaration, frame: pd.DataFrame) -> Experiment:
-    direct = DirectProblem.of(declaration)
+def experiment_of(declaration: Declaration, frame: pd.DataFrame, mesh: Mesh | None = None) -> Experiment:
+    direct = DirectProblem.of(declaration, mesh)
     recording = recording_of(frame, declaration)
     size = len(recording) * (direct.family.size + direct.family.row_count)
     if size > caps.PROBLEM_SIZE:
@@ -130,10 +131,13 @@ def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) 
 
 
 def bind(
-    pairs: Sequence[tuple[Declaration, pd.DataFrame]], noise: Noise = None, loss: Loss | None = None
+    pairs: Sequence[tuple[Declaration, pd.DataFrame]],
+    noise: Noise = None,
+    loss: Loss | None = None,
+    meshes: Sequence[Mesh | None] = (),
 ) -> InverseProblem:
     """Solves nothing. The batches are as `batches_of` leaves them, until their trajectories are reconstructed."""
-    experiments = [experiment_of(declaration, frame) for declaration, frame in pairs]
+    experiments = [experiment_of(*pair, mesh) for pair, mesh in zip(pairs, meshes or [None] * len(pairs))]
     if not any(experiment.direct.unknowns for experiment in experiments):
         raise ModelError(
             "The model has no unknowns, so there is nothing to fit. Declare them with m.unknown, m.weighted or "

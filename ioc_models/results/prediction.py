@@ -18,6 +18,7 @@ from ioc_models.inner.minima import along_branch, keep_cheaper, solve_cold
 from ioc_models.inner.sensitivity import response, sensitivity, tangent_at
 from ioc_models.inner.solves import solve_batch, strictly, warm_solve
 from ioc_models.outer.distance import estimate_own_values
+from ioc_models.outer.meshes import resolved
 from ioc_models.problem.binding import at_neutral, batches_of, experiment_of
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.inverse import Batch, InnerState, Point
@@ -27,6 +28,8 @@ from ioc_models.results.solved import Solved, visible_columns
 from ioc_models.starts.transfer import joined
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
+
+_MESH_ERROR = 0.1  # that a prediction may have, as a share of the fit's own error
 
 
 def _approached(batch: Batch, source: InnerState, target: InnerState, thorough: bool) -> InnerState:
@@ -57,7 +60,8 @@ class Predictor:
     def __init__(self, verified: Verified, declaration: Declaration, frame: pd.DataFrame, number: int | None) -> None:
         """`number` is the fit's experiment with this declaration, if there is one."""
         problem = self._problem = verified.problem
-        self.verified, self.experiment = verified, experiment_of(declaration, frame)
+        mesh = None if number is None else problem.experiments[number].direct.mesh
+        self.verified, self.experiment = verified, experiment_of(declaration, frame, mesh)
         index = self.experiment.index(problem.unknowns.position)
         self._spreads = problem.spreads
         batches = batches_of(0, self.experiment, index, problem.unknowns.settings, self._spreads, problem.noise)
@@ -69,7 +73,8 @@ class Predictor:
         _require_evidence(self.experiment, batches[0].estimated)
 
     def solve(self, values: Array, *, thorough: bool = True) -> Solved:
-        states = []
+        batches, states = [], []
+        tolerance = max(_MESH_ERROR * self.verified.diagnostics.relative_error, 1e-5)
         for batch in self._batches:
             if self._neighbours:
                 state = _approached(batch, *self._neighbours.start(batch, values), thorough)
@@ -78,8 +83,10 @@ class Predictor:
             if batch.estimated and state.solved.all():
                 problem = replace(self._problem, batches=[batch])
                 state = warm_solve(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
+            batch, state = resolved(batch, state, tolerance)
+            batches.append(batch)
             states.append(strictly(batch, state))
-        return Solved(self.experiment, self._batches, states)
+        return Solved(self.experiment, batches, states)
 
     def undetermined(self, solved: Solved, names: Sequence[str]) -> dict[str, str]:
         """The columns that change with unknowns that the data left open, each with the trials where they do."""

@@ -8,14 +8,14 @@ from functools import partial
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import stack, vector
+from ioc_models.declaration.record import TIME_VARYING, stack, vector
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array
 from ioc_solvers.tape import SX_ARITHMETIC, Tape, UnsupportedOperationError
 
-_VARYING = ("variable", "state", "control", "path", "phase", "given")
+_VARYING = ("variable", *TIME_VARYING, "given")
 _POLYNOMIAL = ("add", "sub", "neg", "twice", "mul", "sq")
 
 

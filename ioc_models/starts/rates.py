@@ -11,9 +11,12 @@ from ioc_models.outer.steps import StepControl
 from ioc_models.problem.inverse import Batch
 from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.restrictions import Restrictions
+from ioc_models.transcription.collocation import CollocationLayout
 from ioc_models.transcription.shooting import ShootingLayout
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
+
+_Layout = ShootingLayout | CollocationLayout
 
 _TRIALS, _MOST_UNKNOWNS = 8, 50
 _TIME_CONSTANT = 0.2  # of the duration, where nothing else is known
@@ -21,16 +24,18 @@ _OUT_OF_SCALE = np.log(10.0)
 _PROBE = 0.1  # in the logarithm
 
 
-def _inputs(batch: Batch, layout: ShootingLayout, x: Array, values: Array) -> tuple[Array, Array]:
-    _, variables, phases = layout.midpoint_rule
-    data = np.column_stack([batch.with_values(values).repeat(len(phases), axis=0), np.tile(phases, len(batch))])
+def _inputs(batch: Batch, layout: _Layout, x: Array, values: Array) -> tuple[Array, Array]:
+    variables, lengths = layout.steps, np.diff(layout.nodes)
+    constants = np.tile(np.column_stack([layout.nodes[:-1] + lengths / 2, lengths]), (len(batch), 1))
+    data = np.hstack([batch.with_values(values).repeat(len(lengths), axis=0), constants])
     return x[:, variables].reshape(-1, variables.shape[1]), data
 
 
-def with_kinematics(batch: Batch, layout: ShootingLayout, x: Array, values: Array) -> tuple[Array, Array]:
+def with_kinematics(batch: Batch, layout: _Layout, x: Array, values: Array) -> tuple[Array, Array]:
     """Fills in each hidden signal that is the one open term of a known rate, as a speed is. Also what is known."""
-    direct, (kernel, variables, _), known = batch.direct, layout.midpoint_rule, ~np.isnan(batch.owner_scale)
-    (rows, columns), x, (owners, unknowns) = kernel.jacobian_entries, x.copy(), layout.rates_hold
+    direct, kernel, variables = batch.direct, layout.system.midpoint_rule, layout.steps
+    known = ~np.isnan(batch.owner_scale)
+    (rows, columns), x, (owners, unknowns) = kernel.jacobian_entries, x.copy(), layout.system.rates_hold
     while (solvable := known[: len(owners)] & ((owners & ~known).sum(axis=1) == 1) & ~unknowns.any(axis=1)).any():
         row = int(solvable.argmax())
         owner = int((owners[row] & ~known).argmax())
@@ -41,7 +46,10 @@ def with_kinematics(batch: Batch, layout: ShootingLayout, x: Array, values: Arra
         if places.sum() > halfway.shape[1]:  # a state, which stands at the ends of the steps
             padded = np.pad(halfway, ((0, 0), (1, 1)), mode="edge")
             halfway = (padded[:, 1:] + padded[:, :-1]) / 2
-        x[:, places] += halfway if places.sum() > 1 else halfway.mean(axis=1, keepdims=True)
+        else:  # a held control or a constant spans several steps
+            _, first, counts = np.unique(variables[:, owner], return_index=True, return_counts=True)
+            halfway = np.add.reduceat(halfway, first, axis=1) / counts
+        x[:, places] += halfway
         known[owner] = True
     return x, known
 
@@ -49,9 +57,9 @@ def with_kinematics(batch: Batch, layout: ShootingLayout, x: Array, values: Arra
 class _Misses:
     """What the rates halfway leave of each step's change, times a weight for each state."""
 
-    def __init__(self, batch: Batch, layout: ShootingLayout, x: Array, weights: Array) -> None:
+    def __init__(self, batch: Batch, layout: _Layout, x: Array, weights: Array) -> None:
         self._batch, self._layout, self._x, self._weights = batch, layout, x, weights
-        self._kernel = layout.midpoint_rule[0]
+        self._kernel = layout.system.midpoint_rule
 
     def _misses(self, values: Array) -> Array:
         misses = self._kernel.values(*_inputs(self._batch, self._layout, self._x, values))[1]
@@ -71,16 +79,16 @@ class _Misses:
         return step.values, float(np.nan_to_num(np.sum(self._misses(step.values) ** 2), nan=np.inf, posinf=np.inf))
 
 
-def _balanced(batch: Batch, layout: ShootingLayout, x: Array, sizes: Array, values: Array, free: Array) -> Array:
+def _balanced(batch: Batch, layout: _Layout, x: Array, sizes: Array, values: Array, free: Array) -> Array:
     """Magnitudes at which every term of a rate, over one spread, changes its state by a spread in a time constant.
 
     `sizes` has NaN for the hidden signals, whose magnitudes are found too. For products and ratios of unknowns, this
     is linear least squares in the logarithms.
     """
-    kernel, variables, phases = layout.midpoint_rule
+    kernel, variables = layout.system.midpoint_rule, layout.steps
     owner_of, hidden, (rows, columns) = batch.direct.owner_of, np.isnan(sizes), kernel.jacobian_entries
-    terms, holds = np.zeros((len(rows), len(layout.rates_hold[0]), len(sizes))), layout.rates_hold[0]
-    terms[np.arange(len(rows)), rows, owner_of[variables[0, columns]]] = len(phases) * _TIME_CONSTANT
+    terms, holds = np.zeros((len(rows), len(layout.system.rates_hold[0]), len(sizes))), layout.system.rates_hold[0]
+    terms[np.arange(len(rows)), rows, owner_of[variables[0, columns]]] = _TIME_CONSTANT
     scatter = np.random.default_rng(0).uniform(0.2, 1, x.shape) * hidden[owner_of]
 
     def imbalance(logs: Array) -> Array:
@@ -112,10 +120,11 @@ def with_plausible_dynamics(
 ) -> tuple[Array, Array]:
     """The trajectories with their kinematics, and values whose rates suit the recorded steps."""
     layout = batch.direct.layout
-    if not isinstance(layout, ShootingLayout) or (layout.euler and not batch.unrecorded.any()):
+    euler = isinstance(layout, ShootingLayout) and layout.euler
+    if not isinstance(layout, _Layout) or (euler and not batch.unrecorded.any()):
         return x, values
     x, known = with_kinematics(batch, layout, x, values)
-    owner_of, (owners, unknowns), some = batch.direct.owner_of, layout.rates_hold, batch.evenly(_TRIALS)
+    owner_of, (owners, unknowns), some = batch.direct.owner_of, layout.system.rates_hold, batch.evenly(_TRIALS)
 
     def standing_in(states: Array | slice) -> Array:
         return np.asarray(free & np.isin(np.arange(len(values)), batch.index[:, unknowns[states].any(axis=0)]))

@@ -103,7 +103,7 @@ def _inferred_scales(batch: Batch, x: Array, parameters: Array) -> Array:
     rows = np.append(assembly.jacobian.rows, assembly.row_count + sampled.row % columns)
     owners = direct.owner_of[np.append(assembly.jacobian.columns, sampled.col % assembly.size)]
     slopes = np.nan_to_num(np.append(np.abs(assembly.derivatives(x, parameters).jacobian).max(axis=0), sampled.data))
-    scale[np.isnan(scale) & (direct.angular if direct.shooting else False)] = _NUDGE
+    scale[np.isnan(scale) & (direct.angular if direct.has_dynamics else False)] = _NUDGE
     while np.isnan(scale).any():
         sizes = np.append(np.zeros(assembly.row_count), batch.spread)
         np.fmax.at(sizes, rows, slopes * scale[owners])
@@ -132,7 +132,7 @@ def reconstruct(
         batch = replace(batch, parameters=parameters)
     parameters, (at_nodes, exact) = batch.with_values(values), _interpolated(batch, neutral)
     x = direct.variables_from(at_nodes, parameters, positive_or(batch.owner_scale))
-    x = _with_pinned_states(batch, x, parameters) if direct.shooting else x
+    x = _with_pinned_states(batch, x, parameters) if direct.has_dynamics else x
     x, values = with_plausible_dynamics(batch, x, values, free & ~unknowns.guessed, unknowns.restrictions)
     parameters = batch.with_values(values)
     if exact:

@@ -21,6 +21,7 @@ from ioc_models.problem.uniqueness import Uniqueness
 from ioc_models.record import Step
 from ioc_models.starts.transfer import joined
 from ioc_models.storage.tables import cell_from_plain, cell_to_plain, table_from_plain, table_to_plain
+from ioc_models.transcription.mesh import Mesh
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Identifiability
@@ -75,6 +76,7 @@ def _experiment(verified: Verified, number: int, table: Any) -> dict[str, Any]:
     batch, state = joined(problem, verified.point, number)
     return {
         "model": to_text(batch.direct.declaration),
+        "mesh": (mesh := batch.direct.mesh) and [mesh.breaks, mesh.degree, mesh.holds],
         "data": table(problem.experiments[number].frame),
         "estimated": batch.estimated,
         "noise": list(zip(batch.recording.columns, batch.noise.tolist())),
@@ -131,7 +133,8 @@ def bound(content: dict[str, Any], table: Any = table_from_plain) -> InverseProb
     experiments, tape = content["experiments"], content["loss"]
     loss = tape and Loss(lambda residual: tape_from_json(tape, [residual])[0])
     noise = {name: value for saved in experiments for name, value in saved["noise"]}
-    problem = bind([(from_text(saved["model"]), table(saved["data"])) for saved in experiments], noise, loss)
+    pairs = [(from_text(saved["model"]), table(saved["data"])) for saved in experiments]
+    problem = bind(pairs, noise, loss, [Mesh(*_tuples(s["mesh"])) if s.get("mesh") else None for s in experiments])
     if problem.unknowns.names != content["names"] or content["values"].shape != (len(content["names"]),):
         raise ValueError("its values do not belong to its model")
     return problem

@@ -6,12 +6,15 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import TIME_VARYING, Declaration, stack, vector
-from ioc_models.declaration.transcriptions import Shooting
+from ioc_models.declaration.transcriptions import Collocation, Shooting
+from ioc_models.transcription.collocation import CollocationLayout, Scheme
 from ioc_models.transcription.layout import Layout
 from ioc_models.transcription.lowering import PARAMETERS, lower, open_bounds
+from ioc_models.transcription.mesh import Mesh
 from ioc_models.transcription.paths import PathLayout
 from ioc_models.transcription.shooting import ShootingLayout
 from ioc_models.transcription.static import StaticLayout
+from ioc_models.transcription.system import System
 from ioc_solvers import Array, Assembly, Family, Kernel
 from ioc_solvers.compiled import Compiled
 
@@ -19,15 +22,22 @@ from ioc_solvers.compiled import Compiled
 class DirectProblem:
     """One trial's NLP. Its parameters are the unknowns, then the matched values, the givens and the settings."""
 
-    def __init__(self, declaration: Declaration) -> None:
-        self.declaration = declaration
-        lowered, transcription = lower(declaration), declaration.transcription
+    def __init__(self, declaration: Declaration, mesh: Mesh | None = None) -> None:
+        """A `mesh` replaces the one that collocation begins with."""
+        self.declaration, self.mesh = declaration, mesh
+        lowered, transcription = declaration.once("lowered", lambda: lower(declaration)), declaration.transcription
         self.roles = lowered.roles
         self.layout: Layout
         if transcription is None:
             self.layout = StaticLayout(lowered)
         elif isinstance(transcription, Shooting):
             self.layout = ShootingLayout(lowered, transcription)
+        elif isinstance(transcription, Collocation):
+            scheme = declaration.once(
+                "scheme", lambda: Scheme(System(lowered), transcription.degree, transcription.hold)
+            )
+            self.mesh = mesh or Mesh.first(transcription, lowered.phases)
+            self.layout = CollocationLayout(scheme, self.mesh)
         else:
             self.layout = PathLayout(lowered, transcription)
         finite = self.layout.finite
@@ -48,7 +58,10 @@ class DirectProblem:
         self.once = declaration.once
 
     @staticmethod
-    def of(declaration: Declaration) -> "DirectProblem":
+    def of(declaration: Declaration, mesh: Mesh | None = None) -> "DirectProblem":
+        """Only the first mesh's is kept, since every fit ends on meshes of its own."""
+        if mesh:
+            return DirectProblem(declaration, mesh)
         return declaration.once("direct problem", lambda: DirectProblem(declaration))
 
     @property
@@ -56,8 +69,14 @@ class DirectProblem:
         return self.declaration.transcription is None
 
     @property
-    def shooting(self) -> bool:
-        return isinstance(self.declaration.transcription, Shooting)
+    def has_dynamics(self) -> bool:
+        """Whether its variables are states and controls along a grid."""
+        return isinstance(self.declaration.transcription, Shooting | Collocation)
+
+    @property
+    def refines(self) -> bool:
+        transcription = self.declaration.transcription
+        return isinstance(transcription, Collocation) and (transcription.hold or not transcription.pieces)
 
     @cached_property
     def constant_columns(self) -> frozenset[str]:

@@ -81,6 +81,18 @@ def open_bounds(symbols: list[Symbol]) -> tuple[Array, Array]:
     return np.where(lower < upper, lower, -np.inf), np.where(lower < upper, upper, np.inf)
 
 
+def _require_index_one(declaration: Declaration, along: list[Constraint]) -> None:
+    """Otherwise an algebraic variable would pass as one more control."""
+    if algebraics := declaration.of_kind("algebraic"):
+        equations = stack(constraint.expression for constraint in along if not constraint.inequality)
+        if ca.sprank(ca.jacobian(equations, vector(algebraics))) < len(algebraics):
+            raise ModelError(
+                f"The equations do not determine the algebraic {listed([symbol.name for symbol in algebraics])}. Give "
+                "each an equation that it stands in, with m.subject_to(g == 0). A constraint on the states alone "
+                "makes a DAE of higher index: replace it by m.der(g), as often as it takes, and impose g at the start."
+            )
+
+
 def lower(declaration: Declaration) -> Lowered:
     signals, variables = declaration.of_kind(*SIGNALS), declaration.of_kind("variable")
     parameters = vector(declaration.of_kind(*PARAMETERS))
@@ -113,6 +125,7 @@ def lower(declaration: Declaration) -> Lowered:
     varies = [any(s.kind in TIME_VARYING for s in declaration.symbols_in(c.expression)) for c in constraints]
     along = [constraint for constraint, flag in zip(constraints, varies) if flag]
     once = [constraint for constraint, flag in zip(constraints, varies) if not flag]
+    _require_index_one(declaration, along)
     functionals = declaration.of_kind("at", "integral")
     inner = [symbol.definition for symbol in signals + functionals]
     nested = set(declaration.symbols_in(stack([*inner, *(c.expression for c in along), *declaration.outputs.values()])))

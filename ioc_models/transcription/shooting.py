@@ -1,26 +1,14 @@
 """Multiple shooting. The coefficients are (state, control) for each step, the last state, then the constants."""
 
-from functools import cached_property
-
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import Constraint, Symbol, scalars, stack, vector
+from ioc_models.declaration.record import Constraint, stack, vector
 from ioc_models.declaration.transcriptions import Shooting
 from ioc_models.transcription.layout import Finite, repeated_rows, single
 from ioc_models.transcription.lowering import Lowered
+from ioc_models.transcription.system import ON_GRID, System, earliness
 from ioc_solvers import Array, Kernel, Pattern
-
-_ON_GRID = 1e-7  # in steps
-_CLOCK_ERROR = 0.05  # in sampling intervals; times at 120 Hz that are rounded to milliseconds are off by 0.04
-
-
-def _states_and_controls(signals: list[Symbol]) -> tuple[list[Symbol], list[Symbol], ca.SX]:
-    """A path is a chain of integrators, whose highest derivative is the control."""
-    paths = {symbol.name: symbol.sx for symbol in signals if symbol.kind == "path"}
-    rates = {s: paths.get(f"{s.name}'") if s.kind == "path" else s.definition for s in signals}
-    states = [symbol for symbol in signals if rates[symbol] is not None]
-    return states, [symbol for symbol in signals if rates[symbol] is None], stack(rates[s] for s in states)
 
 
 class ShootingLayout:
@@ -28,22 +16,21 @@ class ShootingLayout:
         self._lowered = lowered
         self._steps = steps = shooting.steps
         self.euler = shooting.integrator == "euler"
-        states, controls, rates = _states_and_controls(lowered.signals)
+        self.system = system = System(lowered)
+        states, controls = system.states, system.controls
         self._state, self._control, self._constants = vector(states), vector(controls), vector(lowered.constants)
         self._sizes = len(states), len(controls), len(lowered.constants)
-        self._rates = rates
         self.nodes = np.linspace(0, 1, steps + 1)
         width = len(states) + len(controls)
-        owners = [*states, *controls, *lowered.constants]
+        owners = system.owners
         owner_of = np.concatenate(
             [np.tile(np.arange(width), steps), np.arange(len(states)), np.arange(width, len(owners))]
         )
         self._constant_index = np.arange(len(owner_of) - len(lowered.constants), len(owner_of))
 
-        integrands = stack([lowered.running, *(symbol.definition for symbol in lowered.integrals)])
-        reached, sums = self._advance(1 / steps, integrands)
+        reached, sums = self._advance(1 / steps, system.integrands)
         following = ca.SX.sym("next", len(states))
-        stage_rows = [Constraint(f"dynamics of {s.name}", s.sx, inequality=False) for s in states] + lowered.along
+        stage_rows = system.dynamics + lowered.along
         rows = stack([following - reached, *(c.expression for c in lowered.along), sums[1:, 0]])
         data = ca.vertcat(lowered.parameters, lowered.phase)
         stage = Kernel(stack([self._local(), following]), data, sums[0], rows)
@@ -54,8 +41,7 @@ class ShootingLayout:
         patterns = [Pattern(stage, variables, self.nodes[:-1, None], repeated_rows(steps, len(stage_rows), shared))]
 
         # The last node has no control of its own, so only constraints on the states reach it.
-        controlled = set(controls)
-        last = [c for c in lowered.along if controlled.isdisjoint(lowered.declaration.symbols_in(c.expression))]
+        last = system.constraints_without(controls)
         if lowered.once or last or not lowered.terminal.is_constant():
             patterns.append(self._ends(last, first_once))
         self.finite = Finite(patterns, stage_rows * steps + lowered.once + last, owners, owner_of, bounded=True)
@@ -75,7 +61,7 @@ class ShootingLayout:
         """One step over a fraction of the duration: the state that it reaches, and the integrals over it."""
         lowered, states = self._lowered, self._sizes[0]
         length = lowered.duration * fraction
-        slopes = total = ca.vertcat(self._rates, integrands)
+        slopes = total = ca.vertcat(self.system.rates, integrands)
         if not self.euler:
             slope = slopes
             for part, weight in ((0.5, 2.0), (0.5, 2.0), (1.0, 1.0)):
@@ -86,42 +72,15 @@ class ShootingLayout:
         change = length * total
         return self._state + change[:states, 0], change[states:, 0]
 
-    @cached_property
-    def midpoint_rule(self) -> tuple[Kernel, Array, Array]:
-        """A kernel for what the rates halfway leave of a step's change, with each step's variables and phase."""
-        lowered, following = self._lowered, ca.SX.sym("next", self._sizes[0])
-        rates = ca.substitute(self._rates, self._state, (self._state + following) / 2)
-        rows = following - self._state - lowered.duration / self._steps * rates
-        kernel = Kernel(
-            stack([self._local(), following]), ca.vertcat(lowered.parameters, lowered.phase), ca.SX(0), rows
-        )
-        return kernel, self.finite.patterns[0].variables, self.nodes[:-1] + 0.5 / self._steps
+    @property
+    def steps(self) -> Array:
+        """For each step, the variables of the system's midpoint rule."""
+        return self.finite.patterns[0].variables
 
-    @cached_property
-    def rates_hold(self) -> tuple[Array, Array]:
-        """For each state, which owners stand in its rate, and which unknowns."""
-        declaration = self._lowered.declaration
-        held = [set(declaration.symbols_in(rate)) for rate in scalars(self._rates)]
-        owners, unknowns = (
-            np.array([[symbol in each for symbol in symbols] for each in held], bool).reshape(len(held), len(symbols))
-            for symbols in (self.finite.owners, declaration.of_kind("unknown"))
-        )
-        return owners, unknowns
-
-    def _split(self, phases: Array, early: float = _ON_GRID) -> tuple[Array, Array]:
+    def _split(self, phases: Array, early: float = ON_GRID) -> tuple[Array, Array]:
         nodes = np.floor(phases * self._steps + early).astype(int)
         beyond = phases * self._steps - nodes
-        return nodes, np.where(np.abs(beyond) > _ON_GRID, beyond / self._steps, 0.0)
-
-    def _earliness(self, phases: Array) -> float:
-        """How far before a node a sample still sees its control. Only a clock that runs with the grid gets slack."""
-        positions = phases * self._steps
-        gaps = np.diff(positions)
-        if not (gaps > 0).any():
-            return _ON_GRID
-        interval = min(float(np.median(gaps[gaps > 0])), 1.0)
-        near = np.abs(positions - np.round(positions)) < _CLOCK_ERROR * interval
-        return _CLOCK_ERROR * interval if near.mean() > 0.75 * interval else _ON_GRID
+        return nodes, np.where(np.abs(beyond) > ON_GRID, beyond / self._steps, 0.0)
 
     def _ends(self, last: list[Constraint], first_row: int) -> Pattern:
         lowered = self._lowered
@@ -148,7 +107,7 @@ class ShootingLayout:
         return np.hstack([steps, values[:, -1, :states], values[:, 0, states + controls :]])
 
     def locate(self, phases: Array) -> tuple[Array, Array]:
-        nodes, beyond = self._split(phases, self._earliness(phases))
+        nodes, beyond = self._split(phases, earliness(phases * self._steps))
         return self._index(nodes), np.column_stack([self.nodes[nodes], *([beyond] if beyond.any() else [])])
 
     def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:

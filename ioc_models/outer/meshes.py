@@ -1,0 +1,80 @@
+"""Finer meshes for trajectories in continuous time, split where the solutions are roughest."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models import caps
+from ioc_models.errors import TrustWarning
+from ioc_models.inner.solves import solve_batch, warm_solve
+from ioc_models.outer.continuation import exact_solution
+from ioc_models.outer.distance import ROUGH
+from ioc_models.problem.inverse import Batch, InnerState
+from ioc_models.problem.sampling import Sampler
+from ioc_models.transcription.collocation import CollocationLayout
+from ioc_models.transcription.direct import DirectProblem
+from ioc_solvers import Array
+
+ROUNDS = 12
+_SMOOTH = 0.01  # of the roughest piece's share of the error; a piece below it stays whole
+_KINKED = 0.03  # in spreads; a piece as rough as this holds a kink or a jump, which halving resolves too slowly
+_UNSETTLED = (
+    "The trajectories still changed on the finest mesh that could be solved. A control that costs nothing can "
+    "chatter: give it a small cost, or state ioc.Collocation(pieces=...)."
+)
+
+
+def finer(batches: Sequence[Batch], states: Sequence[InnerState]) -> DirectProblem | None:
+    """For the batches of one experiment. None if their grid was stated, or has reached its limit."""
+    direct = batches[0].direct
+    if not (direct.refines and isinstance(layout := direct.layout, CollocationLayout)):
+        return None
+    roughness = np.max([layout.roughness(s.iterates.x / b.scale) for b, s in zip(batches, states)], axis=0)
+    shares = roughness * np.sqrt(layout.mesh.lengths)
+    parts = np.where(shares >= _SMOOTH * shares.max(), np.where(roughness > _KINKED, 4, 2), 1)
+    size = sum(map(len, batches)) * (direct.family.size + direct.family.row_count) * parts.mean()
+    if parts.sum() > caps.PIECES or size > caps.PROBLEM_SIZE:
+        return None
+    return DirectProblem.of(direct.declaration, layout.mesh.split(parts))
+
+
+def regridded(batch: Batch, state: InnerState, direct: DirectProblem) -> tuple[Batch, InnerState]:
+    """The batch on a finer mesh, solved from the same trajectories."""
+    old, new = batch.direct.layout, direct.layout
+    assert isinstance(old, CollocationLayout)
+    assert isinstance(new, CollocationLayout)
+    batch = replace(batch, direct=direct, observed=old.onto(new, batch.observed))
+    iterates = old.iterates_onto(new, state.iterates)
+    iterates = replace(iterates, x=direct.family.inside(iterates.x, batch.scale))
+    start = InnerState(state.parameters, iterates, np.zeros(len(batch), bool))
+    return batch, solve_batch(batch, exact_solution(batch, start), thorough=False, tolerance=ROUGH)
+
+
+def _samples(batch: Batch, state: InnerState) -> Array:
+    """Of every signal and variable, in its own scale."""
+    owners, columns = batch.direct.owners, batch.direct.declaration.columns
+    named = [k for k, owner in enumerate(owners) if owner.name in columns]
+    sampler = Sampler(batch.direct, batch.recording, tuple(owners[k].name for k in named))
+    return np.asarray(sampler.values(state.iterates.x, state.parameters) / batch.owner_scale[named])
+
+
+def resolved(batch: Batch, state: InnerState, tolerance: float) -> tuple[Batch, InnerState]:
+    """On the first mesh whose samples a finer one changes by less than `tolerance`, as a root mean square."""
+    if not (batch.direct.refines and state.solved.any()):
+        return batch, state
+    for _ in range(ROUNDS):
+        solved = state.solved
+        if (direct := finer([batch], [state.take(solved)])) is None:
+            break
+        other, fine = regridded(batch, state, direct)
+        fine = warm_solve(other, fine)
+        if not fine.solved[solved].all():
+            break
+        change = (_samples(other, fine) - _samples(batch, state))[solved[batch.recording.trial]]
+        if np.sqrt(np.mean(change**2)) < tolerance:
+            return batch, state
+        batch, state = other, fine
+    warnings.warn(_UNSETTLED, TrustWarning, stacklevel=2)
+    return batch, state
