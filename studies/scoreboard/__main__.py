@@ -3,6 +3,7 @@
 A run is right if the fit is accepted and its loss is at most 15% above the loss of the true trajectories.
 """
 
+import contextlib
 import time
 import warnings
 import zlib
@@ -20,7 +21,11 @@ RIGHT = 1.15
 
 
 def exact_recordings(folder, name, seed):
-    return problems(folder)[name].record(np.random.default_rng([zlib.crc32(name.encode()), seed]))
+    problem, random = problems(folder)[name], np.random.default_rng([zlib.crc32(name.encode()), seed])
+    for _ in range(3):
+        with contextlib.suppress(RuntimeError):  # IPOPT found no demonstration for these values, so draw others
+            return problem.record(random)
+    return problem.record(random)
 
 
 def loss_ratio(fit, data, clean, columns):
