@@ -198,7 +198,9 @@ def read(
 
 
 def _is_given(model: Model | Sequence[str], name: str) -> bool:
-    return isinstance(model, Model) and any(symbol.name == name for symbol in model.declaration().of_kind("given"))
+    return isinstance(model, Model) and any(
+        symbol.name == name for symbol in model.declaration().of_kind("given", "input")
+    )
 
 
 def _joined(parts: "Sequence[pd.Series[Any]]") -> "pd.Series[str]":

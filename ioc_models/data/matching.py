@@ -37,7 +37,7 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
     def of_symbol(symbol: Symbol, phase: float) -> ca.SX:
         if symbol.kind == "at" and symbol.definition is not None:
             return from_data(symbol.definition, symbol.phase)
-        if symbol.kind in ("unknown", "integral"):
+        if symbol.kind in ("unknown", "integral", "input"):
             raise ModelError(
                 f"A matched expression holds {symbol.name}, so the data alone do not give its value. "
                 "Record it as a column with m.output, or constrain it to a given."

@@ -28,6 +28,7 @@ class Recording:
     columns: tuple[str, ...]
     values: Array
     givens: Array  # per trial, with the duration last if the model has a fixed one
+    inputs: Array  # per sample, the givens that vary
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -55,6 +56,7 @@ class Recording:
             self.columns,
             self.values[samples],
             self.givens[trials],
+            self.inputs[samples],
         )
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
@@ -150,7 +152,7 @@ def _per_trial(name: str, values: Array, starts: Array, labels: "pd.Index[Any]",
         k = int(varies.argmax())
         raise DataError(
             f"The given {name!r} varies within trial {labels.tolist()[k]!r}, from {least[k]:g} to {greatest[k]:g}. "
-            "A given has one value per trial: keep one, or write it as a function of m.time."
+            "A given has one value per trial: keep one, or declare it with varying=True."
         )
     return np.asarray(least)
 
@@ -169,8 +171,8 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
     if len(frame) > caps.ROWS:
         raise DataError(f"The table has {len(frame):,} rows, and the limit is {caps.ROWS:,}. Thin or split it.")
     found = find_columns(frame.columns, declaration.names)
-    given_names = [symbol.name for symbol in declaration.of_kind("given")]
-    missing = [repr(name) for name in given_names if name not in found]
+    given_names, input_names = ([symbol.name for symbol in declaration.of_kind(kind)] for kind in ("given", "input"))
+    missing = [repr(name) for name in given_names + input_names if name not in found]
     if missing:
         raise DataError(
             f"The data have no column for the given {listed(missing)}. Add it, or declare it with m.unknown. "
@@ -187,6 +189,7 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
         return numbers(column_at(frame, found[name]))[rows]
 
     givens = [_per_trial(name, read(name), starts, labels, unit) for name in given_names]
+    inputs = {name: read(name) for name in input_names}
     values = {name: read(name) for name in declaration.columns if name in found}
     values = {name: column for name, column in values.items() if not np.isnan(column).all()}
     if declaration.duration == "free":
@@ -194,15 +197,24 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
     elif unit == "trial":
         givens.append(durations)
     for name in declaration.angles:
-        angles = values.get(name, dict(zip(given_names, givens)).get(name, np.zeros(1)))
+        angles = values.get(name, (dict(zip(given_names, givens)) | inputs).get(name, np.zeros(1)))
         if np.nanmax(np.abs(angles)) > 4 * np.pi:
             raise DataError(
                 f"The angle {name!r} reaches {np.nanmax(np.abs(angles)):.4g}, which looks like degrees. Convert "
                 f"it with ioc.read(..., degrees=[{name!r}]) or, if these are many turns in radians, wrap it into ±π."
             )
-        if name in values:
-            values[name] = _unwrapped(angles, np.repeat(np.arange(len(labels)), np.diff(starts)))
-    table = np.column_stack([np.zeros((len(rows), 0)), *values.values()])
+        if name in values or name in inputs:
+            unwrapped = _unwrapped(angles, np.repeat(np.arange(len(labels)), np.diff(starts)))
+            (values if name in values else inputs)[name] = unwrapped
+    table, varying = (np.column_stack([np.zeros((len(rows), 0)), *part.values()]) for part in (values, inputs))
     return Recording(
-        unit, labels, starts, rows, phase, tuple(values), table, np.column_stack([np.zeros((len(labels), 0)), *givens])
+        unit,
+        labels,
+        starts,
+        rows,
+        phase,
+        tuple(values),
+        table,
+        np.column_stack([np.zeros((len(labels), 0)), *givens]),
+        varying,
     )

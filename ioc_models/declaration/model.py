@@ -13,6 +13,7 @@ from ioc_models.declaration.expressions import as_column, per_name, refuse_nan, 
 from ioc_models.declaration.printing import as_text
 from ioc_models.declaration.record import (
     DECIDED,
+    GIVENS,
     SETTINGS,
     SIGNALS,
     TIME_VARYING,
@@ -61,9 +62,12 @@ class Model:
         """What the agent chooses, once per trial. An `angle` is compared with the data modulo 2π."""
         return self._declare(names, "variable", lower, upper, guess, angle=angle)
 
-    def given(self, names: Names, *, angle: bool = False) -> ca.SX:
-        """Known, and read per trial from the data."""
-        return self._declare(names, "given", angle=angle)
+    def given(self, names: Names, *, angle: bool = False, varying: bool = False) -> ca.SX:
+        """Known, and read from the data: once for each trial or, if `varying`, along it."""
+        return self._declare(names, self._varying_kind() if varying else "given", angle=angle)
+
+    def _varying_kind(self) -> Kind:
+        return "given"  # every row of a static model has its own
 
     def unknown(
         self, names: Names, lower: Any = None, upper: Any = None, guess: Any = None, *, per: str | None = None
@@ -220,7 +224,7 @@ class Model:
             declaration.cost,
         )
         model._symbols = {symbol.sx.element_hash(): symbol for symbol in declaration.symbols}
-        model._columns = declaration.columns | {symbol.name: symbol.sx for symbol in declaration.of_kind("given")}
+        model._columns = declaration.columns | {symbol.name: symbol.sx for symbol in declaration.of_kind(*GIVENS)}
         model._unknowns = {symbol.name: symbol.sx for symbol in declaration.of_kind("unknown")}
         model._outputs, model._angles = dict(declaration.outputs), list(declaration.angles)
         model._constraints, model._restrictions = list(declaration.constraints), list(declaration.restrictions)

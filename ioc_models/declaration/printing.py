@@ -116,7 +116,7 @@ def as_text(declaration: Declaration, *, has_cost: bool = True) -> str:
     )
     kinds = {
         kind: [s for s in d.of_kind(kind) if not s.order]
-        for kind in ("variable", "state", "control", "algebraic", "path", "given", "unknown")
+        for kind in ("variable", "state", "control", "algebraic", "path", "given", "input", "unknown")
     }
     lines = {
         f"{kind}s": [listed([*map(_with_bounds, symbols)], _MOST_LINES)] * bool(symbols)

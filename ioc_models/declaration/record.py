@@ -17,7 +17,8 @@ Kind = Literal[
     "control",
     "algebraic",
     "path",
-    "phase",  # chosen by the agent, and the clock
+    "input",
+    "phase",  # chosen by the agent, a given that varies, and the clock
     "at",
     "integral",  # numbers made from functions of time
     "unknown",
@@ -30,7 +31,8 @@ Kind = Literal[
 _FEW = 5
 SETTINGS = ("mean", "spread", "least", "greatest")  # of the column of a free-form term
 SIGNALS = ("state", "control", "algebraic", "path")
-TIME_VARYING = (*SIGNALS, "phase")
+GIVENS = ("given", "input")
+TIME_VARYING = (*SIGNALS, "input", "phase")
 DECIDED = ("variable", *SIGNALS, "at", "integral")
 
 
@@ -162,7 +164,7 @@ class Declaration:
         """Every column that the model reads."""
         timing = [] if self.transcription is None else ["trial", "time"]
         groups = [symbol.per for symbol in self.symbols if symbol.per]
-        return list(dict.fromkeys([*timing, *self.columns, *(s.name for s in self.of_kind("given")), *groups]))
+        return list(dict.fromkeys([*timing, *self.columns, *(s.name for s in self.of_kind(*GIVENS)), *groups]))
 
 
 def stack(expressions: Iterable[ca.SX | None]) -> ca.SX:

@@ -71,11 +71,7 @@ class Trajectory(Model):
         self, names: Names, lower: Any = None, upper: Any = None, *, guess: Any = None, angle: bool = False
     ) -> ca.SX:
         """A variable of a DAE of index 1. `subject_to` gives its equation."""
-        if not isinstance(self._transcription, Collocation):
-            raise ModelError(
-                "m.algebraic needs an implicit rule. Use ioc.Trajectory(), or ioc.Collocation(pieces, hold=True) for "
-                "controls that are held."
-            )
+        self._require_collocation("m.algebraic")
         return self._declare(names, "algebraic", lower, upper, guess, angle=angle)
 
     def path(
@@ -136,10 +132,27 @@ class Trajectory(Model):
             if name not in self._columns:
                 self._columns[name] = self._add(name, "path", order=symbol.order + 1)
             return self._columns[name]
+        if symbol.kind == "input":
+            raise ModelError(f"The varying given {symbol.name} has no derivative. Record its rate as another one.")
         if symbol.definition is None:
             remedy = "Declare it with m.path, or as a state" if symbol.kind != "state" else "Call m.dynamics first"
             raise ModelError(f"The {symbol.kind} {symbol.name} has no derivative. {remedy}.")
         return symbol.definition
+
+    def _require_collocation(self, what: str) -> None:
+        match self._transcription:
+            case Collocation() | Shooting(integrator="rk4"):
+                return
+        raise ModelError(f"{what} does not work under {self._transcription}. Use ioc.Trajectory().")
+
+    def _varying_kind(self) -> Kind:
+        self._require_collocation("A varying given")
+        if self._duration == "free":
+            raise ModelError(
+                "A varying given is known only for as long as it was recorded, so the duration cannot be free. "
+                "Write it as a function of m.time or of a state."
+            )
+        return "input"
 
     def _needs_dynamics(self, kind: Kind) -> Kind:
         if not isinstance(self._transcription, Shooting | Collocation):

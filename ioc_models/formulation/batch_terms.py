@@ -160,5 +160,6 @@ class BatchTerms:
 
         kernel = batch.direct.once(("misfit", id(sampler.kernel), moving, str(loss and loss.value)), build)
         variables = np.hstack([x.take(sampler.variables), self.moving[sampler.trial, :moving]])
-        data = [self.state.parameters[sampler.trial, moving:], sampler.constants, batch.targets, batch.inverse_noise]
+        fixed = self.state.parameters[sampler.trial, moving : len(batch.direct.parameters)]
+        data = [fixed, sampler.constants, batch.targets, batch.inverse_noise]
         self.program.add(kernel, variables, np.hstack(data))

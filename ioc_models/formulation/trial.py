@@ -6,6 +6,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from ioc_models.data.inputs import inputs_at
 from ioc_models.declaration.expressions import as_column, sides
 from ioc_models.declaration.record import stack
 from ioc_models.errors import ModelError, listed
@@ -14,15 +15,15 @@ from ioc_models.kkt_residual.stationarity import metric_of
 from ioc_solvers import Array, Kernel
 
 
-def _mapped(
-    function: ca.Function, x: ca.SX, index: Array, parameters: ca.SX, constants: Array, *more: ca.SX
-) -> list[ca.SX]:
+def _mapped(function: ca.Function, x: ca.SX, index: Array, data: ca.SX, *more: ca.SX) -> list[ca.SX]:
     """A kernel's function at every repeat, one column each."""
-    repeats = len(index)
-    data = ca.vertcat(
-        ca.repmat(parameters, 1, repeats), ca.SX(ca.DM(constants.T)) if constants.size else ca.SX(0, repeats)
-    )
-    return function.map(repeats).call([_picked(x, index), data, *more])
+    return function.map(len(index)).call([_picked(x, index), data, *more])
+
+
+def _data(parameters: ca.SX, picks: Array | None, constants: Array) -> ca.SX:
+    """As a pattern hands them to its kernel, with a column for each repeat."""
+    own = ca.repmat(parameters, 1, len(constants)) if picks is None else _picked(parameters, picks)
+    return ca.vertcat(own, ca.SX(ca.DM(constants.T)) if constants.size else ca.SX(0, len(constants)))
 
 
 def _picked(values: ca.SX, index: Array) -> ca.SX:
@@ -120,9 +121,15 @@ class Trial:
             raise ModelError(
                 f"The model has no column {column!r}. It has {listed(list(direct.declaration.columns), 12)}."
             )
-        index, constants = direct.layout.locate(np.linspace(0, 1, 1 if direct.static else points))
+        phases = np.linspace(0, 1, 1 if direct.static else points)
+        index, constants = direct.layout.locate(phases)
+        inputs = self._declare(
+            self._data, "input", inputs_at(self._batch.recording, phases).reshape(len(self._batch), -1)
+        )
+        data = _data(self._parameters[: len(direct.parameters), 0], None, constants)
+        data = ca.vertcat(data, ca.reshape(inputs, inputs.numel() // len(phases), len(phases)))
         kernel = direct.sampler((column,), constants.shape[1])
-        return _mapped(kernel.values.function, x, index, self._parameters, constants)[1].T
+        return _mapped(kernel.values.function, x, index, data)[1].T
 
     def require_optimal(self, x: ca.SX) -> None:
         """Impose the direct problem's KKT conditions on a trajectory."""
@@ -198,9 +205,8 @@ class Trial:
                 [kernel.variables, kernel.data, kernel.multipliers],
                 [kernel.cost, kernel.rows, kernel.stationarity],
             )
-            cost, rows, slopes = _mapped(
-                function, x, pattern.variables, self._parameters, pattern.data, _picked(multipliers, pattern.rows)
-            )
+            data = _data(self._parameters, pattern.parameters, pattern.data)
+            cost, rows, slopes = _mapped(function, x, pattern.variables, data, _picked(multipliers, pattern.rows))
             parts = [
                 ca.sum2(cost),
                 _added(rows, pattern.rows, assembly.row_count),

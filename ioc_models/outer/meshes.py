@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ioc_models import caps
+from ioc_models.data.inputs import inputs_at
 from ioc_models.errors import TrustWarning
 from ioc_models.inner.solves import solve_batch, warm_solve
 from ioc_models.outer.continuation import exact_solution
@@ -45,10 +46,14 @@ def regridded(batch: Batch, state: InnerState, direct: DirectProblem) -> tuple[B
     old, new = batch.direct.layout, direct.layout
     assert isinstance(old, CollocationLayout)
     assert isinstance(new, CollocationLayout)
-    batch = replace(batch, direct=direct, observed=old.onto(new, batch.observed))
+    inputs = inputs_at(batch.recording, new.nodes).reshape(len(batch), -1)
+    unfilled, parameters = (
+        np.hstack([each.parameters[:, : len(direct.parameters)], inputs]) for each in (batch, state)
+    )
+    batch = replace(batch, direct=direct, parameters=unfilled, observed=old.onto(new, batch.observed))
     iterates = old.iterates_onto(new, state.iterates)
     iterates = replace(iterates, x=direct.family.inside(iterates.x, batch.scale))
-    start = InnerState(state.parameters, iterates, np.zeros(len(batch), bool))
+    start = InnerState(parameters, iterates, np.zeros(len(batch), bool))
     return batch, solve_batch(batch, exact_solution(batch, start), thorough=False, tolerance=ROUGH)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models import caps
+from ioc_models.data.inputs import inputs_at, require_dense
 from ioc_models.data.matching import matched_values
 from ioc_models.data.recording import recording_of
 from ioc_models.declaration.record import Declaration
@@ -32,6 +33,7 @@ _BATCH_SIZE = 100_000  # variables, constraints and cells
 def experiment_of(declaration: Declaration, frame: pd.DataFrame, mesh: Mesh | None = None) -> Experiment:
     direct = DirectProblem.of(declaration, mesh)
     recording = recording_of(frame, declaration)
+    require_dense(recording, [symbol.name for symbol in declaration.of_kind("input")])
     size = len(recording) * (direct.family.size + direct.family.row_count)
     if size > caps.PROBLEM_SIZE:
         raise DataError(
@@ -91,6 +93,7 @@ def batches_of(
             matched_values(direct, recording),
             recording.givens,
             np.broadcast_to(standardisation, (count, len(standardisation))),
+            inputs_at(recording, direct.layout.nodes).reshape(count, -1),
         ]
     )
     estimated = len(direct.declaration.of_kind("estimated"))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ioc_models.data.inputs import inputs_at_samples
 from ioc_models.data.recording import Recording
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array, Kernel
@@ -19,7 +20,8 @@ class Sampler:
     """
 
     def __init__(self, direct: DirectProblem, recording: Recording, columns: tuple[str, ...]) -> None:
-        variables, self.constants = direct.layout.locate(recording.phase)
+        variables, constants = direct.layout.locate(recording.phase)
+        self.constants = np.hstack([constants, inputs_at_samples(recording)])
         self._direct, self._columns, self.trial = direct, columns, recording.trial
         self.variables = variables + direct.family.size * self.trial[:, None]
         self._shape = (len(self.trial) * len(columns), len(recording) * direct.family.size)
@@ -35,7 +37,8 @@ class Sampler:
     def inputs(self, x: Array, parameters: Array) -> tuple[Array, Array]:
         if self._direct.static:
             return x, parameters
-        return x.take(self.variables), np.concatenate([parameters.take(self.trial, axis=0), self.constants], axis=1)
+        declared = parameters[:, : len(self._direct.parameters)].take(self.trial, axis=0)
+        return x.take(self.variables), np.concatenate([declared, self.constants], axis=1)
 
     def values(self, x: Array, parameters: Array) -> Array:
         if self._picks is not None:

@@ -127,7 +127,7 @@ def predictor_for(verified: Verified, data: Conditions, model: Model | None) -> 
         fitting = [e for e in experiments if len(experiments) > 1 and e.frame.equals(frame)] or [
             e
             for e in experiments
-            if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind("given"))
+            if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind("given", "input"))
         ]
         if not all(are_alike(e.direct.declaration, fitting[0].direct.declaration) for e in fitting):
             raise ModelError(

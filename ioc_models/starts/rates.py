@@ -27,7 +27,10 @@ _PROBE = 0.1  # in the logarithm
 def _inputs(batch: Batch, layout: _Layout, x: Array, values: Array) -> tuple[Array, Array]:
     variables, lengths = layout.steps, np.diff(layout.nodes)
     constants = np.tile(np.column_stack([layout.nodes[:-1] + lengths / 2, lengths]), (len(batch), 1))
-    data = np.hstack([batch.with_values(values).repeat(len(lengths), axis=0), constants])
+    declared, inputs = np.split(batch.with_values(values), [len(batch.direct.parameters)], axis=1)
+    inputs = inputs.reshape(len(batch), len(layout.nodes), batch.recording.inputs.shape[1])
+    halfway = ((inputs[:, 1:] + inputs[:, :-1]) / 2).reshape(len(constants), inputs.shape[2])
+    data = np.hstack([declared.repeat(len(lengths), axis=0), halfway, constants])
     return x[:, variables].reshape(-1, variables.shape[1]), data
 
 

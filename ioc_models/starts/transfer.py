@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ioc_models.data.inputs import inputs_at
 from ioc_models.data.recording import Recording
 from ioc_models.kkt_residual.stationarity import Stationarity
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
@@ -45,6 +46,7 @@ def at_phases(recording: Recording, phases: Array) -> Recording:
         phase=np.tile(phases, len(recording)),
         columns=(),
         values=np.zeros((count, 0)),
+        inputs=inputs_at(recording, phases).reshape(count, recording.inputs.shape[1]),
     )
 
 

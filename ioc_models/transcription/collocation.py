@@ -3,6 +3,8 @@
 A held control stands once, before the first point of its stretch.
 """
 
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
 
@@ -21,7 +23,7 @@ class Scheme:
         self.held = system.controls if hold else []
         self.varying = system.algebraics if hold else system.controls + system.algebraics
         # A bound on a held control would be the same row at every point of its stretch.
-        clock = lowered.declaration.of_kind("phase")
+        clock = lowered.declaration.of_kind("input", "phase")
         self.per_stretch = system.constraints_without(system.states + self.varying + clock) if hold else []
         self.per_point = [constraint for constraint in lowered.along if constraint not in self.per_stretch]
         self.at_start = system.constraints_without(self.held + self.varying)
@@ -38,7 +40,7 @@ class Scheme:
         defects = ca.horzcat(vector(system.states), others) @ slopes - lowered.duration * system.rates
         sums = weight * lowered.duration * system.integrands
         rows = stack([weight * defects, *(constraint.expression for constraint in self.per_point), sums[1:, 0]])
-        data = stack([lowered.parameters, lowered.phase, weight, slopes])
+        data = stack([lowered.parameters, vector(lowered.inputs), lowered.phase, weight, slopes])
         return Kernel(stack([vector(system.owners), ca.vec(others)]), data, sums[0], rows)
 
     def interpolated(self, weights: ca.SX) -> tuple[ca.SX, ca.SX]:
@@ -57,13 +59,19 @@ class Scheme:
         """What holds once, and which coefficients of the pieces at these phases stand in it. The first phase is 0."""
         if (key := (phases.tobytes(), places.round(9).tobytes())) not in self._ends:
             lowered = self.system.lowered
-            windows, signals = zip(*(self.interpolated(ca.SX(ca.DM(row))) for row in self.weights(places)))
+            windows, chosen = zip(*(self.interpolated(ca.SX(ca.DM(row))) for row in self.weights(places)))
+            inputs = [ca.SX.sym("input", len(lowered.inputs)) for _ in phases]
+            signals = [stack(pair) for pair in zip(chosen, inputs)]
             cost, rows = lowered.at_samples({p: s for p, s in zip(phases.tolist(), signals) if p in lowered.phases})
             first = stack(constraint.expression for constraint in self.at_start)
-            first = ca.substitute([first], [vector(lowered.signals), lowered.phase], [signals[0], ca.SX(0)])[0]
+            declared = vector(lowered.signals + lowered.inputs)
+            first = ca.substitute([first], [declared, lowered.phase], [signals[0], ca.SX(0)])[0]
             variables, rows = stack([*windows, vector(lowered.constants)]), stack([rows, first])
             used = np.flatnonzero(ca.which_depends(stack([cost, rows]), variables, 1, False))
-            self._ends[key] = Kernel(variables[used.tolist(), 0], lowered.parameters, cost, rows), used
+            self._ends[key] = (
+                Kernel(variables[used.tolist(), 0], stack([lowered.parameters, *inputs]), cost, rows),
+                used,
+            )
         return self._ends[key]
 
 
@@ -84,13 +92,16 @@ class CollocationLayout:
             phases = np.union1d(0.0, lowered.phases)
             pieces, places = mesh.place(phases, ON_GRID)
             kernel, used = scheme.ends(phases, places)
-            patterns.append(single(kernel, np.append(self._windows(pieces), self._constants)[used], len(rows)))
+            pattern = single(kernel, np.append(self._windows(pieces), self._constants)[used], len(rows))
+            nodes = np.abs(self.nodes - phases[:, None]).argmin(axis=1)
+            patterns.append(replace(pattern, parameters=self._parameters(nodes[None])))
         rows += lowered.once + scheme.at_start
         if scheme.per_stretch:
             held = self._index[self._begins, self._states.shape[1] :][:, : len(scheme.held)]
             variables = np.hstack([held, np.tile(self._constants, (len(held), 1))])
             targets = len(rows) + np.arange(len(held) * len(scheme.per_stretch)).reshape(len(held), -1)
-            patterns.append(Pattern(scheme.stretch, variables, np.zeros((len(held), 0)), targets))
+            nothing = np.zeros((len(held), 0), int)
+            patterns.append(Pattern(scheme.stretch, variables, nothing, targets, self._parameters(nothing)))
             rows += scheme.per_stretch * len(held)
         self.finite = Finite(patterns, rows, self.system.owners, owner_of, bounded=True)
 
@@ -114,7 +125,14 @@ class CollocationLayout:
         variables = np.hstack([self._index[1:], others.reshape(count, -1)])
         data = np.column_stack([self.nodes[1:], self._weights, slopes.reshape(count, -1)])
         shared = after_once + np.arange(-len(self.system.lowered.integrals), 0)
-        return Pattern(self._scheme.point, variables, data, repeated_rows(count, each, shared))
+        parameters = self._parameters(np.arange(1, count + 1)[:, None])
+        return Pattern(self._scheme.point, variables, data, repeated_rows(count, each, shared), parameters)
+
+    def _parameters(self, nodes: Array) -> Array | None:
+        """For each row of nodes: the declared parameters, and the inputs at those nodes, which follow them."""
+        declared, inputs = self.system.lowered.parameters.numel(), len(self.system.lowered.inputs)
+        own = (declared + inputs * nodes[:, :, None] + np.arange(inputs)).reshape(len(nodes), nodes.shape[1] * inputs)
+        return np.hstack([np.tile(np.arange(declared), (len(nodes), 1)), own]) if inputs else None
 
     def _windows(self, pieces: Array) -> Array:
         """The coefficients of each of these pieces, in the order of `Scheme.interpolated`."""
@@ -144,10 +162,10 @@ class CollocationLayout:
         return None
 
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
-        lowered, weights = self.system.lowered, ca.SX.sym("weight", constants - 1)
+        lowered, weights = self.system.lowered, ca.SX.sym("weight", 2 * self.mesh.degree + 1)
         window, signals = self._scheme.interpolated(weights)
         values = ca.substitute(expressions, vector(lowered.signals), signals)
-        data = stack([lowered.parameters, lowered.phase, weights])
+        data = stack([lowered.parameters, lowered.phase, weights, vector(lowered.inputs)])
         return Kernel(stack([window, vector(lowered.constants)]), data, ca.SX(0), values)
 
     def observed_exactly(self, phases: Array, counts: Array, trials: int) -> bool:

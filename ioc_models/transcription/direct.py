@@ -20,12 +20,18 @@ from ioc_solvers.compiled import Compiled
 
 
 class DirectProblem:
-    """One trial's NLP. Its parameters are the unknowns, then the matched values, the givens and the settings."""
+    """One trial's NLP. Its parameters are the unknowns, then the matched values, the givens and the settings.
+
+    Givens that vary come last, with a value at each of the layout's nodes.
+    """
 
     def __init__(self, declaration: Declaration, mesh: Mesh | None = None) -> None:
         """A `mesh` replaces the one that collocation begins with."""
         self.declaration, self.mesh = declaration, mesh
         lowered, transcription = declaration.once("lowered", lambda: lower(declaration)), declaration.transcription
+        if isinstance(transcription, Shooting) and declaration.of_kind("algebraic", "input"):
+            transcription = Collocation(transcription.steps, hold=True)  # the same agent, under a rule that has these
+        self._transcription = transcription
         self.roles = lowered.roles
         self.layout: Layout
         if transcription is None:
@@ -75,7 +81,7 @@ class DirectProblem:
 
     @property
     def refines(self) -> bool:
-        transcription = self.declaration.transcription
+        transcription = self._transcription
         return isinstance(transcription, Collocation) and (transcription.hold or not transcription.pieces)
 
     @cached_property

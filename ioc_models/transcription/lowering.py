@@ -38,6 +38,11 @@ class Lowered:
     roles: Roles
 
     @property
+    def inputs(self) -> list[Symbol]:
+        """The givens that vary."""
+        return self.declaration.of_kind("input")
+
+    @property
     def suspects(self) -> int:
         """How many leading parameters may be unknowns that stand in an equality."""
         return int(np.flatnonzero(self.roles.in_equalities).max(initial=-1)) + 1
@@ -47,12 +52,12 @@ class Lowered:
         return sorted({symbol.phase for symbol in self.samples})
 
     def at_samples(self, signals: Mapping[float, ca.SX]) -> tuple[ca.SX, ca.SX]:
-        """The terminal cost and the rows of `once`, given the signals at each of `phases`."""
+        """The terminal cost and the rows of `once`, given the signals and then the inputs at each of `phases`."""
         rows = stack(constraint.expression for constraint in self.once)
         if not self.samples:
             return self.terminal, rows
         sampled, values = [], []
-        inputs = vector(self.signals)
+        inputs = vector(self.signals + self.inputs)
         for phase, at_phase in signals.items():
             here = [symbol for symbol in self.samples if symbol.phase == phase]
             definitions = stack(symbol.definition for symbol in here)

@@ -44,12 +44,13 @@ class System:
     def midpoint_rule(self) -> Kernel:
         """What the rates halfway leave of a step's change, per unit of phase.
 
-        Its variables are the owners and the next states. Its constants are the phase halfway and the step's length.
+        Its variables are the owners and the next states. Its data end with the inputs and the phase halfway, and the
+        step's length.
         """
         lowered, state = self.lowered, vector(self.states)
         following, length = ca.SX.sym("next", len(self.states)), ca.SX.sym("length")
         rates = ca.substitute(self.rates, state, (state + following) / 2)
-        data = stack([lowered.parameters, lowered.phase, length])
+        data = stack([lowered.parameters, vector(lowered.inputs), lowered.phase, length])
         rows = (following - state) / length - lowered.duration * rates
         return Kernel(stack([vector(self.owners), following]), data, ca.SX(0), rows)
 

@@ -8,8 +8,8 @@ import numpy as np
 from ioc_models.data.columns import find_columns
 from ioc_models.errors import listed
 from ioc_models.problem.inverse import InverseProblem, Point
-from ioc_models.problem.residuals import is_exact
 from ioc_models.problem.uniqueness import Uniqueness
+from ioc_models.problem.whiteness import NoiseTest
 from ioc_models.verification.identifiability import Identifiability
 
 
@@ -20,7 +20,8 @@ def _stray_trials(problem: InverseProblem, point: Point) -> list[str]:
     squares = [batch.squares_by_trial(state) for batch, state in zip(problem.batches, point.states)]
     every = np.sort(np.concatenate(squares))
     limit = 10 * every[len(every) // 2]
-    if not every[every > limit].sum() > 0.5 * every.sum() or is_exact(problem, every.sum()):
+    negligible = every.sum() <= NoiseTest.negligible**2 * problem.total_squares
+    if negligible or not every[every > limit].sum() > 0.5 * every.sum():
         return []
     strays = [np.flatnonzero(own > limit) for own in squares]
     named = [batch.recording.named(trials) for batch, trials in zip(problem.batches, strays) if trials.size]

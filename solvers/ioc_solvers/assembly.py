@@ -16,12 +16,14 @@ class Pattern:
 
     `variables` picks the kernel's variables, and `rows` names the constraints that its rows are added to.
     The kernel's data are the problem's parameters, if it has any, followed by a row of `data`.
+    `parameters` picks some of those for each repeat. The ones that derivatives are taken by must keep their places.
     """
 
     kernel: Kernel
     variables: Array
     data: Array
     rows: Array
+    parameters: Array | None = None
 
     @cached_property
     def _is_whole(self) -> bool:
@@ -32,6 +34,11 @@ class Pattern:
     def inputs(self, x: Array, parameters: Array) -> tuple[Array, Array]:
         """The kernel's arguments for every repeat in every problem of a batch."""
         count, repeats = len(x), len(self.variables)
+        if self.parameters is not None:
+            data = np.hstack(
+                [parameters[:, self.parameters].reshape(count * repeats, -1), np.tile(self.data, (count, 1))]
+            )
+            return x[:, self.variables].reshape(count * repeats, -1), data
         if self._is_whole and x.shape[1] == self.variables.size:
             return x, parameters
         variables = x.take(self.variables.ravel(), axis=1).reshape(count * repeats, self.variables.shape[1])

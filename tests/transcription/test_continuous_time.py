@@ -181,3 +181,9 @@ def test_an_algebraic_variable_follows_its_equation():
 def test_a_higher_index_is_refused_by_name():
     with pytest.raises(ioc.ModelError, match=r"algebraic z.*higher index"):
         ioc.fit(algebraic_regulator(lambda x, u, z: x - u), regulated())
+
+
+def test_a_segment_is_optimal_between_its_own_ends():
+    m = regulator()
+    m.match(m.at_end(m.declaration().columns["x"]), estimate=True)
+    assert ioc.fit(m, regulated().query("0.45 < time < 1.25")).estimates["w"] == pytest.approx(4.0, rel=1e-4)
