@@ -141,7 +141,7 @@ def _timed(build):
         (_static(lambda m, x: m.additive(2 * x, ioc.Polynomial(3))), "declared variables"),
         (_timed(lambda m, q: m.minimize(q**2)), "varies in time"),
         (_timed(lambda m, q: m.match(q)), "at_start"),
-        (_timed(lambda m, q: m.state("x")), "needs ioc.Shooting"),
+        (_timed(lambda m, q: m.state("x")), "needs ioc.Trajectory"),
         (
             _timed(lambda m, q: (m.subject_to([m.at_start(q) == 0, m.at_end(q) == 1]), m.minimize(m.integral(q)))),
             "Raise the degree",

@@ -60,7 +60,10 @@ def _known(name):
 
 @pytest.mark.parametrize("case", [_cartpole, lambda: _known("bowl"), lambda: _known("dispatch")])
 @pytest.mark.parametrize(("tether", "barrier"), [(0.0, 1e-3), (3.0, 1e-2)])
-def test_sensitivities_agree_with_finite_differences(case, tether, barrier):
+def test_sensitivities_agree_with_finite_differences(case, tether, barrier, monkeypatch):
+    # How far rows give is scaled afresh in every solve, so it is no function of the unknowns to differentiate.
+    monkeypatch.setattr("ioc_solvers.interior._GIVE", 0.0)
+    monkeypatch.setattr("ioc_solvers.interior._RELAXATION", 0.0)
     model, data, values = case()
     problem, batch, start = started(model, data, values)
     smooth, values = smoothed(batch, start, tether, barrier), problem.unknowns.named(values)
@@ -73,8 +76,7 @@ def test_sensitivities_agree_with_finite_differences(case, tether, barrier):
             for s in (1, -1)
         ]
         expected = (smooth.residuals(ends[0]) - smooth.residuals(ends[1])).ravel() / (2 * step[k])
-        # How far the equalities give is left out of the sensitivities.
-        np.testing.assert_allclose(column, expected, atol=2e-2 * np.abs(expected).max())
+        np.testing.assert_allclose(column, expected, atol=1e-4 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("seed", range(3))
