@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.inner.sensitivity import summed
 from ioc_models.methods.method import Estimate, Job, Method
 from ioc_models.methods.search import Search
@@ -14,7 +15,7 @@ from ioc_models.outer.loop import Stop
 from ioc_models.outer.meshes import ROUNDS, finer, regridded
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import is_exact
-from ioc_models.problem.whiteness import NoiseTest, leaves_only_noise
+from ioc_models.problem.whiteness import NoiseTest
 from ioc_models.starts.first import FirstStarts
 from ioc_solvers.interrupts import TimeLimitError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from ioc_models.problem.inverse import Batch, InverseProblem, Point
+from ioc_models.problem.inverse import Batch, InverseProblem
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -46,10 +46,9 @@ class NoiseTest:
                 later = nearest[:, rank + 1] > rows
                 yield 2, rank, seen[later], seen[nearest[later, rank + 1]]
 
-    def _is_systematic(self, problem: InverseProblem, point: Point, columns: list[str]) -> bool:
+    def _is_systematic(self, problem: InverseProblem, by_batch: list[Array], columns: list[str]) -> bool:
         sums, squares = np.zeros((2, len(columns), 3, self.neighbours))
-        for batch, state in zip(problem.batches, point.states):
-            residuals = batch.residuals(state)
+        for batch, residuals in zip(problem.batches, by_batch):
             predicted = batch.targets + residuals * batch.noise
             for k, name in enumerate(batch.recording.columns):
                 own, seen = residuals[:, k], np.flatnonzero(batch.inverse_noise[:, k])
@@ -83,11 +82,11 @@ class NoiseTest:
         allowed = 1 + max(self.excess, self.score * np.sqrt(2 / max(freedom, 1)))
         return bool(stated) and problem.total(np.concatenate(stated)) > allowed * freedom
 
-    def passes(self, problem: InverseProblem, point: Point) -> bool:
-        errors = _by_column(problem, point)
+    def passes(self, problem: InverseProblem, by_batch: list[Array]) -> bool:
+        errors = _by_column(problem, by_batch)
         totals = {name: float(values @ values) for name, values in errors.items()}
         misfit = sum(totals.values())
-        if not (point.solved and misfit < problem.total_squares):
+        if not misfit < problem.total_squares:
             return False
         if misfit <= self.negligible**2 * problem.total_squares:
             return True
@@ -100,17 +99,13 @@ class NoiseTest:
             sum(totals[name] for name in constant) > misfit / 2
             or self._exceeds_stated_noise(problem, errors)
             or (not problem.loss and any(self._has_outliers(errors[name]) for name in columns))
-            or self._is_systematic(problem, point, columns)
+            or self._is_systematic(problem, by_batch, columns)
         )
 
 
-def _by_column(problem: InverseProblem, point: Point) -> dict[str, Array]:
+def _by_column(problem: InverseProblem, by_batch: list[Array]) -> dict[str, Array]:
     parts: dict[str, list[Array]] = {}
-    for batch, state in zip(problem.batches, point.states):
-        for name, residuals, weights in zip(batch.recording.columns, batch.residuals(state).T, batch.inverse_noise.T):
-            parts.setdefault(name, []).append(residuals[weights > 0])
+    for batch, residuals in zip(problem.batches, by_batch):
+        for name, own, weights in zip(batch.recording.columns, residuals.T, batch.inverse_noise.T):
+            parts.setdefault(name, []).append(own[weights > 0])
     return {name: np.concatenate(each) for name, each in parts.items()}
-
-
-def leaves_only_noise(problem: InverseProblem, point: Point) -> bool:
-    return NoiseTest().passes(problem, point)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.errors import ModelError, listed
+from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.outer.continuation import Attempt, Continuation
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.values import allowed, equal_shares
-from ioc_models.problem.whiteness import leaves_only_noise
 from ioc_models.starts.first import FirstStarts
 from ioc_models.starts.reconstruction import hidden_postures, reconstructed
 from ioc_solvers import Array

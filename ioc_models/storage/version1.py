@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
-from ioc_models.problem.whiteness import leaves_only_noise
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.storage import version2
 from ioc_models.verification.notes import notes_on_doubts

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ioc_models.errors import listed
+from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.inner.solves import UNSOLVED, kinds_of
 from ioc_models.methods.settling import Settled
 from ioc_models.outer.distance import refine
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import forward_errors
 from ioc_models.problem.uniqueness import Uniqueness, check_theorem
-from ioc_models.problem.whiteness import leaves_only_noise
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at

@@ -7,6 +7,7 @@ import pytest
 
 import ioc_models as ioc
 from tests.models import approaches, point_mass, shared_forces, squares
+from tests.transcription.test_continuous_time import swing, swung
 
 
 def explained(model, data, **options):
@@ -53,3 +54,12 @@ def test_an_active_limit_whose_gradient_vanishes_at_rest_is_determined(limited):
     m.minimize(m.integral(m.unknown("w", lower=0) * ca.sumsqr(x[:2]) + ca.sumsqr(u)))
     starts = {"x": [-3, -4, -2.5, -5, -0.3], "y": [-2, -3, -3, -1.5, -0.2], "vx": 0.0, "vy": 0.0}
     np.testing.assert_allclose(ioc.fit(m, ioc.solve(m, {"top": 1.2, "w": 2}, starts)).estimates, [1.2, 2])
+
+
+def test_noise_that_is_not_in_proportion_to_the_spreads_is_still_noise():
+    m, columns, explained = swing(), ["angle", "speed", "torque"], 0
+    clean = swung(starts=np.linspace(0.9, 2.5, 8))
+    for seed in range(20):
+        noise = np.random.default_rng(seed).normal(0, 0.03, (len(clean), 3))
+        explained += ioc.fit(m, clean.assign(**(clean[columns] + noise))).diagnostics.explained
+    assert explained >= 18
