@@ -23,7 +23,7 @@ _SMOOTH = 0.01  # of the roughest piece's share of the error; a piece below it s
 _KINKED = 0.03  # in spreads; a piece as rough as this holds a kink or a jump, which halving resolves too slowly
 _UNSETTLED = (
     "The trajectories still changed on the finest mesh that could be solved. A control that costs nothing can "
-    "chatter: give it a small cost, or state ioc.Collocation(pieces=...)."
+    "chatter or grow without end: give it a small cost, or state ioc.Collocation(pieces=...)."
 )
 
 
@@ -65,10 +65,14 @@ def _samples(batch: Batch, state: InnerState) -> Array:
     return np.asarray(sampler.values(state.iterates.x, state.parameters) / batch.owner_scale[named])
 
 
-def resolved(batch: Batch, state: InnerState, tolerance: float) -> tuple[Batch, InnerState]:
-    """On the first mesh whose samples a finer one changes by less than `tolerance`, as a root mean square."""
+def resolved(batch: Batch, state: InnerState, tolerance: float, *, warn: bool = True) -> tuple[Batch, InnerState]:
+    """On the first mesh whose samples a finer one changes by less than `tolerance`, as a root mean square.
+
+    Where there is none, that is a warning or, without `warn`, no solution.
+    """
     if not (batch.direct.refines and state.solved.any()):
         return batch, state
+    last = np.inf
     for _ in range(ROUNDS):
         solved = state.solved
         if (direct := finer([batch], [state.take(solved)])) is None:
@@ -78,8 +82,12 @@ def resolved(batch: Batch, state: InnerState, tolerance: float) -> tuple[Batch, 
         if not fine.solved[solved].all():
             break
         change = (_samples(other, fine) - _samples(batch, state))[solved[batch.recording.trial]]
-        if np.sqrt(np.mean(change**2)) < tolerance:
+        if (size := np.sqrt(np.mean(change**2))) < tolerance:
             return batch, state
-        batch, state = other, fine
+        if size > max(last, 1.0):  # a control is turning into an impulse
+            break
+        batch, state, last = other, fine, size
+    if not warn:
+        return batch, replace(state, solved=np.zeros(len(batch), bool))
     warnings.warn(_UNSETTLED, TrustWarning, stacklevel=2)
     return batch, state

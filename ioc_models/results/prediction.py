@@ -83,7 +83,7 @@ class Predictor:
             if batch.estimated and state.solved.all():
                 problem = replace(self._problem, batches=[batch])
                 state = warm_solve(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
-            batch, state = resolved(batch, state, tolerance)
+            batch, state = resolved(batch, state, tolerance, warn=thorough)
             batches.append(batch)
             states.append(strictly(batch, state))
         return Solved(self.experiment, batches, states)

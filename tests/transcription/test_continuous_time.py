@@ -187,3 +187,13 @@ def test_a_segment_is_optimal_between_its_own_ends():
     m = regulator()
     m.match(m.at_end(m.declaration().columns["x"]), estimate=True)
     assert ioc.fit(m, regulated().query("0.45 < time < 1.25")).estimates["w"] == pytest.approx(4.0, rel=1e-4)
+
+
+def test_a_cost_without_a_minimum_in_continuous_time_is_pointed_out():
+    m = ioc.Trajectory(duration=1.0)
+    x = m.state("x")
+    m.dynamics(x, m.control("u"))
+    m.subject_to(m.at_start(x) == 1)
+    m.minimize(m.integral(x**2))
+    with pytest.warns(ioc.TrustWarning, match="still changed on the finest mesh"):
+        ioc.solve(m)
