@@ -16,6 +16,7 @@ from ioc_models.data.frames import Data
 from ioc_models.data.rows import data_rows
 from ioc_models.data.sheets import Sheet, read_text, read_workbook, without_unit
 from ioc_models.declaration.model import Model
+from ioc_models.declaration.record import GIVENS
 from ioc_models.errors import DataError, listed
 
 _DEGREES = ("deg", "degree", "degrees", "°")
@@ -198,9 +199,7 @@ def read(
 
 
 def _is_given(model: Model | Sequence[str], name: str) -> bool:
-    return isinstance(model, Model) and any(
-        symbol.name == name for symbol in model.declaration().of_kind("given", "input")
-    )
+    return isinstance(model, Model) and any(symbol.name == name for symbol in model.declaration().of_kind(*GIVENS))
 
 
 def _joined(parts: "Sequence[pd.Series[Any]]") -> "pd.Series[str]":

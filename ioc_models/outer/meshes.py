@@ -72,7 +72,7 @@ def resolved(batch: Batch, state: InnerState, tolerance: float, *, warn: bool = 
     """
     if not (batch.direct.refines and state.solved.any()):
         return batch, state
-    last = np.inf
+    last, samples = np.inf, _samples(batch, state)
     for _ in range(ROUNDS):
         solved = state.solved
         if (direct := finer([batch], [state.take(solved)])) is None:
@@ -81,12 +81,13 @@ def resolved(batch: Batch, state: InnerState, tolerance: float, *, warn: bool = 
         fine = warm_solve(other, fine)
         if not fine.solved[solved].all():
             break
-        change = (_samples(other, fine) - _samples(batch, state))[solved[batch.recording.trial]]
+        fine_samples = _samples(other, fine)
+        change = (fine_samples - samples)[solved[batch.recording.trial]]
         if (size := np.sqrt(np.mean(change**2))) < tolerance:
             return batch, state
         if size > max(last, 1.0):  # a control is turning into an impulse
             break
-        batch, state, last = other, fine, size
+        batch, state, samples, last = other, fine, fine_samples, size
     if not warn:
         return batch, replace(state, solved=np.zeros(len(batch), bool))
     warnings.warn(_UNSETTLED, TrustWarning, stacklevel=2)

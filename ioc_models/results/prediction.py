@@ -10,7 +10,7 @@ from ioc_models.data.columns import find_columns
 from ioc_models.data.conditions import Conditions, table_of
 from ioc_models.data.matching import unrecorded_matches
 from ioc_models.declaration.model import Model
-from ioc_models.declaration.record import Declaration
+from ioc_models.declaration.record import GIVENS, Declaration
 from ioc_models.declaration.text import are_alike
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, ModelError, listed
@@ -127,7 +127,7 @@ def predictor_for(verified: Verified, data: Conditions, model: Model | None) -> 
         fitting = [e for e in experiments if len(experiments) > 1 and e.frame.equals(frame)] or [
             e
             for e in experiments
-            if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind("given", "input"))
+            if all(find_columns(frame.columns, [s.name]) for s in e.direct.declaration.of_kind(*GIVENS))
         ]
         if not all(are_alike(e.direct.declaration, fitting[0].direct.declaration) for e in fitting):
             raise ModelError(

@@ -81,9 +81,10 @@ class CollocationLayout:
         lowered, radau = self.system.lowered, scheme.radau
         self.nodes = np.append(0.0, mesh.starts[:, None] + mesh.lengths[:, None] * radau.inputs.places)
         self._weights = np.outer(mesh.lengths, radau.weights).ravel()
-        self._index, self._begins, owner_of = self._numbered()
+        self._index, begins, owner_of = self._numbered()
         self._states = self._index[:, : len(self.system.states)]
         self._constants = self._index[0, len(lowered.signals) :]
+        self._piece_nodes = mesh.degree * np.arange(len(mesh))[:, None] + np.arange(mesh.degree + 1)
 
         point_rows = self.system.dynamics + scheme.per_point
         rows: list[Constraint] = point_rows * len(self._weights)
@@ -97,7 +98,7 @@ class CollocationLayout:
             patterns.append(replace(pattern, parameters=self._parameters(nodes[None])))
         rows += lowered.once + scheme.at_start
         if scheme.per_stretch:
-            held = self._index[self._begins, self._states.shape[1] :][:, : len(scheme.held)]
+            held = self._index[begins, self._states.shape[1] :][:, : len(scheme.held)]
             variables = np.hstack([held, np.tile(self._constants, (len(held), 1))])
             targets = len(rows) + np.arange(len(held) * len(scheme.per_stretch)).reshape(len(held), -1)
             nothing = np.zeros((len(held), 0), int)
@@ -120,7 +121,7 @@ class CollocationLayout:
         mesh, radau, degree = self.mesh, self._scheme.radau, self.mesh.degree
         order = np.array([np.roll(np.arange(degree + 1), -point) for point in range(1, degree + 1)])
         slopes = np.take_along_axis(radau.states.at(radau.inputs.places, 1), order, 1) / mesh.lengths[:, None, None]
-        others = self._states[degree * np.arange(len(mesh))[:, None, None] + order[:, 1:]]
+        others = self._states[self._piece_nodes[:, order[:, 1:]]]
         count = len(self._weights)
         variables = np.hstack([self._index[1:], others.reshape(count, -1)])
         data = np.column_stack([self.nodes[1:], self._weights, slopes.reshape(count, -1)])
@@ -137,7 +138,7 @@ class CollocationLayout:
     def _windows(self, pieces: Array) -> Array:
         """The coefficients of each of these pieces, in the order of `Scheme.interpolated`."""
         states, held = self._states.shape[1], len(self._scheme.held)
-        index = self._index[self.mesh.degree * pieces[:, None] + np.arange(self.mesh.degree + 1)]
+        index = self._index[self._piece_nodes[pieces]]
         inputs = index[:, 1:, states : len(self.system.lowered.signals)]
         parts = index[:, :, :states], inputs[:, 0, :held], inputs[:, :, held:]
         return np.hstack([part.reshape(len(pieces), -1) for part in parts])
@@ -173,9 +174,7 @@ class CollocationLayout:
 
     def _by_piece(self, x: Array) -> tuple[Array, Array]:
         """The states and the other owners, each of shape (trials, pieces, places, owners)."""
-        values = x[
-            :, self._index[self.mesh.degree * np.arange(len(self.mesh))[:, None] + np.arange(self.mesh.degree + 1)]
-        ]
+        values = x[:, self._index[self._piece_nodes]]
         return values[..., : self._states.shape[1]], values[:, :, 1:, self._states.shape[1] :]
 
     def roughness(self, x: Array) -> Array:
