@@ -16,8 +16,8 @@ from ioc_models.formulation.protocol import Formulation
 from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.custom import Custom
+from ioc_models.methods.grids import converged
 from ioc_models.methods.method import Estimate, Job, Method
-from ioc_models.methods.refinement import converged
 from ioc_models.methods.search import Search
 from ioc_models.methods.settling import settled
 from ioc_models.problem.binding import Noise, bind

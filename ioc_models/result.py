@@ -15,6 +15,7 @@ from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
 from ioc_models.inference.groups import checked_label
 from ioc_models.inference.profiles import Profile, profile_of
+from ioc_models.inference.rivals import Rival, rival_of
 from ioc_models.inference.uncertainty import Uncertainty, uncertainty_of
 from ioc_models.problem.values import renormalised
 from ioc_models.record import entry_point
@@ -142,13 +143,19 @@ class Fit:
             self._uncertainties[by] = uncertainty_of(self.verified, by)
         return self._uncertainties[by]
 
+    @cached_property
+    @entry_point()
+    def _rival(self) -> Rival | None:
+        return rival_of(self.verified, richer=self.method_name == "Search")
+
     @entry_point()
     def _wald(self, level: float, by: str | None) -> pd.DataFrame:
         estimates, restrictions = self.estimates, self.verified.problem.restrictions
         half, shares = self._uncertainty(by).half_width(level), restrictions.matrix[restrictions.kinds == "simplex"]
         upper = np.minimum(restrictions.upper, np.where(shares.any(axis=0), 1.0, np.inf))
-        ends = {"lower": np.maximum(estimates - half, restrictions.lower), "upper": np.minimum(estimates + half, upper)}
-        return pd.DataFrame(ends)
+        other = estimates + (self._rival.shift if self._rival else 0.0)
+        low, high = np.minimum(estimates, other) - half, np.maximum(estimates, other) + half
+        return pd.DataFrame({"lower": np.maximum(low, restrictions.lower), "upper": np.minimum(high, upper)})
 
     @entry_point()
     def intervals(

@@ -12,6 +12,7 @@ from ioc_models.data.conditions import Conditions, table_of
 from ioc_models.data.matching import unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
+from ioc_models.declaration.text import are_alike
 from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.inner.minima import solve_cold
 from ioc_models.inner.solves import strictly, warm_solve
@@ -21,6 +22,7 @@ from ioc_models.problem.unknowns import Unknowns
 from ioc_models.record import entry_point
 from ioc_models.result import Fit
 from ioc_models.results.solved import Solved, visible_columns, with_chosen_times, written
+from ioc_models.transcription.mesh import Mesh
 from ioc_solvers import Array
 
 _TOLERANCE = 1e-6  # of a mesh that refines itself, in each signal's size
@@ -37,6 +39,12 @@ def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
     return {term.column: np.array([0.0, 1.0, -1.0, 1.0]) for term in declaration.additive}
 
 
+def _mesh(declaration: Declaration, values: object) -> Mesh | None:
+    """A fit of this model says whether its agent holds the controls."""
+    experiments = values.verified.problem.experiments if isinstance(values, Fit) else ()
+    return next((e.direct.mesh for e in experiments if are_alike(e.direct.declaration, declaration)), None)
+
+
 @entry_point()
 def solve(
     model: Model, values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None, conditions: Conditions = None
@@ -46,7 +54,7 @@ def solve(
     `conditions` holds the givens and whatever is matched: a table like the data, or one row per trial.
     """
     declaration = model.declaration()
-    experiment = experiment_of(declaration, table_of(conditions, model)[0])
+    experiment = experiment_of(declaration, table_of(conditions, model)[0], _mesh(declaration, values))
     if lacking := unrecorded_matches(experiment.direct, experiment.recording):
         columns = listed(list(experiment.frame), 12)
         raise DataError(f"The conditions lack {listed(lacking)}, which m.match needs. They have {columns}.")

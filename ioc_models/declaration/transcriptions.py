@@ -9,13 +9,19 @@ from ioc_models.errors import ModelError
 
 @dataclass(frozen=True)
 class Shooting:
-    """Multiple shooting on equal steps, with controls held constant over each step."""
+    """Multiple shooting on equal steps, with controls held constant over each step.
+
+    Euler steps are the agent's own model. Under RK4 a fit also tries continuous time, unless `hold` says that the agent
+    really holds its controls.
+    """
 
     steps: int = 30
     integrator: Literal["rk4", "euler"] = "rk4"
+    hold: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", caps.whole_number("steps", self.steps, 1, caps.STEPS))
+        object.__setattr__(self, "hold", bool(self.hold))
         if self.integrator not in ("rk4", "euler"):
             raise ModelError(f'integrator must be "rk4" or "euler", not {self.integrator!r}.')
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from ioc_models.inner.sensitivity import sensitivity
 from ioc_models.problem.inverse import InverseProblem, Point
-from ioc_models.problem.residuals import forward_errors
+from ioc_models.problem.residuals import forward_errors, significant_rise
 from ioc_models.problem.whiteness import NoiseTest
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
+_CLEARLY = 0.1
 _LEAST_NOISE = 0.03  # of the noisiest column's, so that an exact column does not take all the weight
 
 
@@ -44,3 +45,12 @@ def leaves_only_noise(problem: InverseProblem, point: Point) -> bool:
     # Other weights raise the loss a little. A fall means that a bound was crossed, and a jump that columns conflict.
     before, after = (sum(map(problem.total, each)) for each in (residuals, reweighted))
     return 0.99 * before < after < 1.1 * before and test.passes(problem, reweighted)
+
+
+def clear_margin(problem: InverseProblem, point: Point) -> float:
+    """By how much this fit must beat a rival model for the data to favour it.
+
+    Systematic residuals hold far less evidence than their number suggests.
+    """
+    loss = problem.loss_at(point)
+    return max(significant_rise(problem, loss), 0.0 if leaves_only_noise(problem, point) else _CLEARLY * loss)

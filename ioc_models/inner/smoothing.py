@@ -25,7 +25,7 @@ def _with_room_for(batch: Batch, keys: Array) -> Family:
     if not extra.size:
         return family
     return batch.direct.once(
-        ("tethered", extra.tobytes()),
+        ("tethered", batch.direct, extra.tobytes()),
         lambda: replace(family, assembly=Assembly(assembly.patterns, size, assembly.row_count, extra=extra)),
     )
 

@@ -32,6 +32,10 @@ class Estimate:
     timed_out: bool = False
     held_to_cheapest: bool = False  # trials were moved off their recordings' minima, so a large error is the finding
 
+    @property
+    def loss(self) -> float:
+        return self.problem.loss_at(self.point)
+
 
 @dataclass
 class Job:

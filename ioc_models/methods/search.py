@@ -7,7 +7,6 @@ from ioc_models import caps
 from ioc_models.errors import ModelError
 from ioc_models.inner.solves import solve_all
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.methods.one_level import solve_one_level
 from ioc_models.outer.distance import refine
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.loop import Descent
@@ -86,8 +85,6 @@ class Search:
                 "may be running off to infinity, or to a value where the direct problem has no minimum: bound it, or "
                 "fix it. Check the data's units too.",
             )
-        if job.chosen_solver is not None:
-            estimate = solve_one_level(job, solve_all(problem, estimate.point), problem)
         return replace(estimate, agreed=outcome.agreed)
 
 

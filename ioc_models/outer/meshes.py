@@ -41,16 +41,22 @@ def finer(batches: Sequence[Batch], states: Sequence[InnerState]) -> DirectProbl
     return DirectProblem.of(direct.declaration, layout.mesh.split(parts))
 
 
+def under(batch: Batch, state: InnerState, direct: DirectProblem) -> tuple[Batch, Array]:
+    """The batch and the state's parameters under another grid. Its `observed` is left to the caller."""
+    inputs = inputs_at(batch.recording, direct.layout.nodes).reshape(len(batch), -1)
+    unfilled, parameters = (
+        np.hstack([each.parameters[:, : len(direct.parameters)], inputs]) for each in (batch, state)
+    )
+    return replace(batch, direct=direct, parameters=unfilled), parameters
+
+
 def regridded(batch: Batch, state: InnerState, direct: DirectProblem) -> tuple[Batch, InnerState]:
     """The batch on a finer mesh, solved from the same trajectories."""
     old, new = batch.direct.layout, direct.layout
     assert isinstance(old, CollocationLayout)
     assert isinstance(new, CollocationLayout)
-    inputs = inputs_at(batch.recording, new.nodes).reshape(len(batch), -1)
-    unfilled, parameters = (
-        np.hstack([each.parameters[:, : len(direct.parameters)], inputs]) for each in (batch, state)
-    )
-    batch = replace(batch, direct=direct, parameters=unfilled, observed=old.onto(new, batch.observed))
+    batch, parameters = under(batch, state, direct)
+    batch = replace(batch, observed=old.onto(new, batch.observed))
     iterates = old.iterates_onto(new, state.iterates)
     iterates = replace(iterates, x=direct.family.inside(iterates.x, batch.scale))
     start = InnerState(parameters, iterates, np.zeros(len(batch), bool))

@@ -101,6 +101,12 @@ def summary_of(fit: "Fit") -> Summary:
     if fit.ok:
         uncertainty = fit._uncertainty(None)
         lines.append(("Intervals", uncertainty.caution or f"from {uncertainty.basis}"))
+        if (
+            fit._rival
+            and (moved := fit.estimates.notna() & (np.abs(fit._rival.shift) > uncertainty.deviation / 2)).any()
+        ):
+            shown = listed(list(moved.index[moved]), 8)
+            lines.append(("", f"They also cover {fit._rival.name}, which fits as well and moves {shown}."))
     lines += [("Note", note) for note in diagnostics.notes]
     done = [step.name for step in diagnostics.steps]
     steps = [name if done.count(name) == 1 else f"{name} ({done.count(name)} times)" for name in dict.fromkeys(done)]

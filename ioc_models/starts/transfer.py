@@ -1,14 +1,20 @@
 """Carries a solved point over to other data, another grid or another model, as a start."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ioc_models.data.inputs import inputs_at
 from ioc_models.data.recording import Recording
+from ioc_models.inner.solves import solve_batch
 from ioc_models.kkt_residual.stationarity import Stationarity
+from ioc_models.outer.continuation import exact_solution
+from ioc_models.outer.distance import ROUGH
+from ioc_models.outer.meshes import under
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.sampling import Sampler
+from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array, Iterates
 
 
@@ -88,3 +94,18 @@ def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem,
                 state = state.with_trials(known[near], candidate.take(near))
         states.append(Stationarity(problem, batch, state).state_at(values))
     return Point(values, states)
+
+
+def on_grids(problem: InverseProblem, point: Point, directs: Sequence[DirectProblem]) -> tuple[InverseProblem, Point]:
+    """The same problem with each experiment under another transcription, solved from the same trajectories."""
+    batches, states = list(problem.batches), list(point.states)
+    for k, (old, state) in enumerate(zip(problem.batches, point.states)):
+        if (direct := directs[old.experiment]) is not problem.experiments[old.experiment].direct:
+            batch, parameters = under(old, state, direct)
+            recorded = InnerState(old.with_values(point.values), old.family.start(old.observed), state.solved)
+            batch = batches[k] = replace(batch, observed=resampled(old, recorded, batch))
+            start = InnerState(parameters, direct.family.start(resampled(old, state, batch)), state.solved)
+            start = Stationarity(problem, batch, start).state_at(point.values)
+            states[k] = solve_batch(batch, exact_solution(batch, start), thorough=False, tolerance=ROUGH)
+    experiments = [replace(experiment, direct=direct) for experiment, direct in zip(problem.experiments, directs)]
+    return replace(problem, experiments=experiments, batches=batches), Point(point.values, states)

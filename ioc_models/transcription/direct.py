@@ -1,15 +1,17 @@
 """The direct problem: the one form that everything downstream works on."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import TIME_VARYING, Declaration, stack, vector
-from ioc_models.declaration.transcriptions import Collocation, Shooting
+from ioc_models import caps
+from ioc_models.declaration.record import TIME_VARYING, Declaration, Derived, stack, vector
+from ioc_models.declaration.transcriptions import BSplinePath, Collocation, PolynomialPath, Shooting
 from ioc_models.transcription.collocation import CollocationLayout, Scheme
 from ioc_models.transcription.layout import Layout
-from ioc_models.transcription.lowering import PARAMETERS, lower, open_bounds
+from ioc_models.transcription.lowering import PARAMETERS, Lowered, lower, open_bounds
 from ioc_models.transcription.mesh import Mesh
 from ioc_models.transcription.paths import PathLayout
 from ioc_models.transcription.shooting import ShootingLayout
@@ -17,6 +19,32 @@ from ioc_models.transcription.static import StaticLayout
 from ioc_models.transcription.system import System
 from ioc_solvers import Array, Assembly, Family, Kernel
 from ioc_solvers.compiled import Compiled
+
+_MOST_FIRST_PIECES = 64
+_HELD_DEGREE = 3  # of order five, one above RK4
+
+
+def _first_mesh(lowered: Lowered) -> Mesh | None:
+    match lowered.declaration.transcription:
+        case Collocation(int(pieces), degree, hold):
+            return Mesh.even(pieces, degree, lowered.phases, hold=hold)
+        case Collocation(None, degree):
+            return Mesh.first(degree, lowered.phases)
+        case Shooting(steps, "rk4", hold) if hold or lowered.declaration.of_kind("algebraic", "input"):
+            return Mesh.even(steps, _HELD_DEGREE, lowered.phases, hold=True)
+    return None
+
+
+def _layout(lowered: Lowered, mesh: Mesh | None) -> Layout:
+    transcription = lowered.declaration.transcription
+    if mesh:
+        rule = mesh.degree, bool(mesh.holds)
+        return CollocationLayout(lowered.declaration.once(rule, lambda: Scheme(System(lowered), *rule)), mesh)
+    if isinstance(transcription, Shooting):
+        return ShootingLayout(lowered, transcription)
+    if isinstance(transcription, PolynomialPath | BSplinePath):
+        return PathLayout(lowered, transcription)
+    return StaticLayout(lowered)
 
 
 class DirectProblem:
@@ -26,26 +54,10 @@ class DirectProblem:
     """
 
     def __init__(self, declaration: Declaration, mesh: Mesh | None = None) -> None:
-        """A `mesh` replaces the one that collocation begins with."""
-        self.declaration, self.mesh = declaration, mesh
-        lowered, transcription = declaration.once("lowered", lambda: lower(declaration)), declaration.transcription
-        if isinstance(transcription, Shooting) and declaration.of_kind("algebraic", "input"):
-            transcription = Collocation(transcription.steps, hold=True)  # the same agent, under a rule that has these
-        self._transcription = transcription
-        self.roles = lowered.roles
-        self.layout: Layout
-        if transcription is None:
-            self.layout = StaticLayout(lowered)
-        elif isinstance(transcription, Shooting):
-            self.layout = ShootingLayout(lowered, transcription)
-        elif isinstance(transcription, Collocation):
-            scheme = declaration.once(
-                "scheme", lambda: Scheme(System(lowered), transcription.degree, transcription.hold)
-            )
-            self.mesh = mesh or Mesh.first(transcription, lowered.phases)
-            self.layout = CollocationLayout(scheme, self.mesh)
-        else:
-            self.layout = PathLayout(lowered, transcription)
+        """A `mesh` replaces the grid that collocation or RK4 begins with."""
+        lowered = self._lowered = declaration.once("lowered", lambda: lower(declaration))
+        self.declaration, self.roles, self.mesh = declaration, lowered.roles, mesh or _first_mesh(lowered)
+        self.layout = _layout(lowered, self.mesh)
         finite = self.layout.finite
         self.owners, self.owner_of, self.reduction, self.rows = (
             finite.owners,
@@ -61,7 +73,6 @@ class DirectProblem:
         self.family = Family(assembly, inequality, low, high)
         self.parameters = declaration.of_kind(*PARAMETERS)
         self.unknowns = declaration.of_kind("unknown")
-        self.once = declaration.once
 
     @staticmethod
     def of(declaration: Declaration, mesh: Mesh | None = None) -> "DirectProblem":
@@ -81,8 +92,43 @@ class DirectProblem:
 
     @property
     def refines(self) -> bool:
-        transcription = self._transcription
-        return isinstance(transcription, Collocation) and (transcription.hold or not transcription.pieces)
+        transcription = self.declaration.transcription
+        stated = isinstance(transcription, Collocation) and transcription.pieces and not transcription.hold
+        return self.mesh is not None and not stated
+
+    def once(self, key: Hashable, build: Callable[[], Derived]) -> Derived:
+        """Keeps what the meshes of one degree have in common."""
+        return self.declaration.once((key, self.mesh and (self.mesh.degree, bool(self.mesh.holds))), build)
+
+    @property
+    def undecided_steps(self) -> int:
+        """The steps of a declaration that leaves open whether the agent holds its controls, and otherwise zero."""
+        match self.declaration.transcription:
+            case Shooting(steps, "rk4", False):
+                return steps
+        return 0
+
+    def continuous(self) -> "DirectProblem":
+        """The same agent with controls that vary within its undecided steps, on about as many nodes."""
+        degree = Collocation().degree
+        mesh = Mesh.first(degree, self._lowered.phases, min(self.undecided_steps // degree, _MOST_FIRST_PIECES))
+        return (
+            self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh)) if self.undecided_steps else self
+        )
+
+    def accurate(self) -> "DirectProblem":
+        """The same staircase under an implicit rule that can be refined, in place of RK4."""
+        if self.mesh or not self.undecided_steps:
+            return self
+        mesh = Mesh.even(self.undecided_steps, _HELD_DEGREE, self._lowered.phases, hold=True)
+        return self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh))
+
+    def halved(self) -> "DirectProblem":
+        """With every piece in two, unless the grid is part of the model."""
+        mesh = (accurate := self.accurate()).mesh
+        if not (mesh and accurate.refines and 2 * len(mesh) <= caps.PIECES):
+            return self
+        return DirectProblem(self.declaration, mesh.split(np.full(len(mesh), 2)))
 
     @cached_property
     def constant_columns(self) -> frozenset[str]:

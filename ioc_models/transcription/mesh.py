@@ -6,7 +6,6 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.polynomial import legendre
 
-from ioc_models.declaration.transcriptions import Collocation
 from ioc_solvers import Array
 
 _FIRST_PIECES = 8
@@ -54,21 +53,24 @@ class Mesh:
     holds: int = 0
 
     @staticmethod
-    def first(collocation: Collocation, phases: list[float]) -> "Mesh":
+    def even(pieces: int, degree: int, phases: list[float], *, hold: bool) -> "Mesh":
         """Equal pieces, which also break at `phases`, since a costate jumps where the model samples a state."""
-        breaks = np.linspace(0, 1, (collocation.pieces or _FIRST_PIECES) + 1)
-        if not collocation.pieces:
-            near = np.abs(breaks[:, None] - phases).min(axis=1, initial=1) < 0.3 / _FIRST_PIECES
-            breaks = np.union1d(breaks[~near], [0.0, 1.0])
+        breaks = np.linspace(0, 1, pieces + 1)
         added = [phase for phase in phases if np.abs(breaks - phase).min() > _APART]
-        holds = (collocation.pieces or 0) * collocation.hold
-        return Mesh(tuple(np.union1d(breaks, added).tolist()), collocation.degree, holds)
+        return Mesh(tuple(np.union1d(breaks, added).tolist()), degree, pieces * hold)
+
+    @staticmethod
+    def first(degree: int, phases: list[float], pieces: int = 0) -> "Mesh":
+        """To be refined. A break near one of `phases` moves there."""
+        breaks = np.linspace(0, 1, (pieces := max(pieces, _FIRST_PIECES)) + 1)
+        near = np.abs(breaks[:, None] - phases).min(axis=1, initial=1) < 0.3 / pieces
+        return Mesh(tuple(np.union1d(breaks[~near], [0.0, *phases, 1.0]).tolist()), degree)
 
     def __len__(self) -> int:
         return len(self.breaks) - 1
 
     def __str__(self) -> str:
-        return f"{len(self)} pieces of degree {self.degree}"
+        return f"{len(self)} pieces of degree {self.degree}" + f", with {self.holds} held steps" * bool(self.holds)
 
     @cached_property
     def starts(self) -> Array:

@@ -1,5 +1,7 @@
 """Multiple shooting. The coefficients are (state, control) for each step, the last state, then the constants."""
 
+from functools import cached_property
+
 import casadi as ca
 import numpy as np
 
@@ -9,6 +11,7 @@ from ioc_models.transcription.layout import Finite, repeated_rows, single
 from ioc_models.transcription.lowering import Lowered
 from ioc_models.transcription.system import ON_GRID, System, earliness
 from ioc_solvers import Array, Kernel, Pattern
+from ioc_solvers.arrays import positive_or
 
 
 class ShootingLayout:
@@ -71,6 +74,21 @@ class ShootingLayout:
             length = length / 6
         change = length * total
         return self._state + change[:states, 0], change[states:, 0]
+
+    @cached_property
+    def _doubling(self) -> Kernel:
+        """By how much two half steps differ from one, in the states and the integrals. Then those integrals."""
+        lowered, stage, half = self._lowered, self.finite.patterns[0].kernel, 0.5 / self._steps
+        (whole, sums), (halfway, first) = (self._advance(part, self.system.integrands) for part in (2 * half, half))
+        reached, second = ca.substitute([halfway, first], [self._state, lowered.phase], [halfway, lowered.phase + half])
+        return Kernel(stage.variables, stage.data, ca.SX(0), stack([reached - whole, first + second - sums, sums]))
+
+    def integration_error(self, x: Array, parameters: Array, owner_scale: Array) -> float:
+        """What the steps' errors add up to over a trial, relative to each state's scale and each integral's size."""
+        rows = self._doubling.values(*self.finite.patterns[0].inputs(x, parameters))[1]
+        totals, states = np.abs(rows).sum(axis=0) / len(x), self._sizes[0]
+        errors, sums = np.split(totals, [(len(totals) + states) // 2])
+        return float((errors / np.append(owner_scale[:states], positive_or(sums))).max())
 
     @property
     def steps(self) -> Array:

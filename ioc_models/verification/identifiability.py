@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ioc_models.inner.sensitivity import reference_lengths, sensitivity
-from ioc_models.inner.solves import linearised, warm_solve
+from ioc_models.inner.solves import linearised, solve_all, warm_solve
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.residuals import forward_errors, significant_rise
+from ioc_models.starts.transfer import on_grids
 from ioc_solvers import Array
 from ioc_solvers.arrays import connected
 from ioc_solvers.decompositions import free_directions, null_space, svd, triangular
@@ -17,6 +18,7 @@ from ioc_solvers.newton import Linearised
 # A direction that moves the predictions this little, beside the unknowns one at a time, is lost in rounding.
 _NULL = 1e-7
 _INVOLVED = 1e-5
+_FAINT, _FADES = 1e-3, 0.1  # an effect beside an ordinary one, and on a finer grid beside itself
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,42 @@ def _with_usual_weights(problem: InverseProblem, point: Point, model: Quadratic)
     return replace(model, gram=weight * _local_model(replace(problem, loss=None), point)[0].gram)
 
 
+def _without(factor: Array, scale: Array, directions: Array) -> Array:
+    """With no effect left along these rows of scaled values."""
+    rest = null_space(directions, 1e-6)[0]
+    return np.asarray(factor / scale @ rest @ rest.T * scale)
+
+
+def _on_converged_grid(problem: InverseProblem, point: Point, information: Information, factor: Array) -> Array:
+    """The factor without the faint effects that a finer grid takes away, which were errors of integration."""
+    model = information.model
+    steps = np.linalg.svd(model.reference[:, None] * information.determined, compute_uv=False)
+    if not (point.solved and steps.size and steps[0] * _FAINT > min(steps[-1], 1.0)):
+        return factor
+    directs = [experiment.direct.halved() for experiment in problem.experiments]
+    if all(direct is experiment.direct for direct, experiment in zip(directs, problem.experiments)):
+        return factor
+    other, start = on_grids(problem, point, directs)
+    if not (start := solve_all(other, start, thorough=False) if start.solved else start).solved:
+        return factor
+    fine = _local_model(other, start)[1]
+    if (fading := np.linalg.norm(fine, axis=0) < _FADES * np.linalg.norm(factor, axis=0)).any():
+        factor, fine = factor * ~fading, fine * ~fading
+        information = _decomposed(problem, point, model := replace(model, gram=factor.T @ factor), factor)
+    _, kept, axes = np.linalg.svd(fine @ information.determined)
+    scale = model.column_scales(problem.unknowns.scale_groups)[0]
+    faded = axes[kept < _FADES] @ information.determined.T * scale
+    faded[:, fading] = 0.0
+    return _without(factor, scale, faded / np.linalg.norm(faded, axis=1, keepdims=True)) if len(faded) else factor
+
+
 def information_at(problem: InverseProblem, point: Point) -> Information:
     """Sensitivities see one side of a kink. A fit at the edge of a level stretch of the loss is open on the other."""
     model, factor = _local_model(problem, point)
     information = _decomposed(problem, point, model, factor)
+    if (real := _on_converged_grid(problem, point, information, factor)) is not factor:
+        model, factor = replace(model, gram=real.T @ real), real
+        information = _decomposed(problem, point, model, factor)
     held = _with_near_rows_held(problem, point) if problem.has_inequalities and point.solved else None
     beyond = information if held is None else _decomposed(problem, held, *_local_model(problem, held))
     if beyond.summary.rank >= information.summary.rank:
@@ -143,5 +177,4 @@ def information_at(problem: InverseProblem, point: Point) -> Information:
         level = list(axes)
     if not level:
         return information
-    rest = null_space(np.vstack([*level, information.open.T * scale]), 1e-6)[0]
-    return _decomposed(problem, point, model, factor / scale @ rest @ rest.T * scale)
+    return _decomposed(problem, point, model, _without(factor, scale, np.vstack([*level, information.open.T * scale])))

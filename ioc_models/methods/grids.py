@@ -1,0 +1,104 @@
+"""Runs a method until its answer no longer depends on the grid.
+
+RK4 steps stand for three agents: one on that very grid, one that holds its controls under the exact dynamics, and one
+in continuous time. The last is taken unless the data clearly favour a staircase.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ioc_models.inner.explanation import clear_margin, leaves_only_noise
+from ioc_models.inner.solves import solve_all
+from ioc_models.methods.method import Estimate, Job, Method
+from ioc_models.methods.one_level import solve_one_level
+from ioc_models.methods.refinement import UNSETTLED, again, continued, meshes_of, refinements, searched_again
+from ioc_models.methods.search import Search
+from ioc_models.problem.residuals import is_exact
+from ioc_models.problem.values import allowed
+from ioc_models.starts.differences import with_central_guesses
+from ioc_models.starts.reconstruction import reconstructed
+from ioc_models.starts.transfer import on_grids
+from ioc_models.transcription.direct import DirectProblem
+from ioc_models.transcription.shooting import ShootingLayout
+from ioc_solvers.interrupts import TimeLimitError
+
+_BROKEN = 0.1  # an integration error, in spreads, beyond which RK4's fit is no start for any other
+
+
+def _integration_error(estimate: Estimate) -> float:
+    errors = [
+        batch.direct.layout.integration_error(state.iterates.x, state.parameters, batch.owner_scale)
+        for batch, state in zip(estimate.problem.batches, estimate.point.states)
+        if batch.direct.undecided_steps and isinstance(batch.direct.layout, ShootingLayout)
+    ]
+    return float(np.nan_to_num(np.max(errors, initial=0), nan=np.inf))
+
+
+def _loss(estimate: Estimate) -> float:
+    return estimate.loss if estimate.point.solved and not estimate.failure else np.inf
+
+
+def _rival(job: Job, held: Estimate, other: Callable[[DirectProblem], DirectProblem], *, search: bool) -> Estimate:
+    """The best fit on other grids, or `held` if it is clearly better or there is none."""
+    problem, start = on_grids(held.problem, held.point, [other(e.direct) for e in held.problem.experiments])
+    bar = _loss(held) + clear_margin(held.problem, held.point)
+    if search:
+        problem = with_central_guesses(reconstructed(replace(problem, guess=allowed(problem, problem.unknowns.guess))))
+        rival = again(job, Search(), problem, start if start.solved else None)
+    else:
+        rival = continued(job, Search(), held, problem, start) if start.solved else replace(held, failure="unsolved")
+    job.record.note(other.__name__, meshes_of(problem), _loss(rival))
+    for fine in refinements(job, Search(), rival) if np.isfinite(_loss(rival)) else ():
+        gain, rival = abs(rival.loss - fine.loss), fine
+        if fine.timed_out or fine.loss - bar > 2 * gain:  # no finer mesh will close that gap
+            break
+    if rival.timed_out:
+        raise TimeLimitError
+    if UNSETTLED in rival.notes:
+        bar -= 2 * (bar - _loss(held))
+    return rival if _loss(rival) < bar else held
+
+
+def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
+    problem, error = declared.problem, _integration_error(declared)
+    if not declared.nearest or is_exact(problem, _loss(declared)):
+        return declared
+    search = isinstance(method, Search) and (error > _BROKEN or np.isinf(_loss(declared)))
+    if not (search or np.isfinite(_loss(declared))):
+        return declared
+    # An error of this size in every cell could move an estimate by a standard error at most.
+    matters = error**2 * problem.total_squares > declared.loss / problem.degrees_of_freedom
+    held = declared
+    if matters:
+        search &= not leaves_only_noise(problem, declared.point)
+        held = _rival(job, declared, DirectProblem.accurate, search=search and error > _BROKEN)
+    best = _rival(job, held, DirectProblem.continuous, search=search and np.isinf(_loss(held)))
+    job.record.note("grid", meshes_of(best.problem), best.loss)
+    return best if best is declared or isinstance(method, Search) else again(job, method, best.problem, best.point)
+
+
+def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
+    latest = first
+    for latest in refinements(job, method, first):
+        yield latest
+    if any(batch.direct.undecided_steps for batch in job.problem.batches):
+        yield (latest := _on_best_grid(job, method, latest))
+    repeated = searched_again(job, method, first, latest)
+    for latest in repeated:
+        yield latest
+    if isinstance(method, Search) and job.chosen_solver and np.isfinite(_loss(latest)):
+        solved = solve_one_level(job, solve_all(latest.problem, latest.point), latest.problem)
+        yield replace(solved, agreed=latest.agreed, notes=latest.notes)
+
+
+def converged(job: Job, method: Method) -> Estimate:
+    latest = first = method.estimate(job)
+    try:
+        for latest in () if first.timed_out else _stages(job, method, first):
+            if latest.timed_out:
+                break
+    except TimeLimitError:
+        return replace(latest, timed_out=True)
+    return latest
