@@ -18,7 +18,7 @@ from ioc_solvers.newton import Linearised
 # A direction that moves the predictions this little, beside the unknowns one at a time, is lost in rounding.
 _NULL = 1e-7
 _INVOLVED = 1e-5
-_FAINT, _FADES = 1e-3, 0.1  # an effect beside an ordinary one, and on a finer grid beside itself
+_FAINT, _FADES = 1e-3, 0.4  # an effect beside an ordinary one, and on a finer grid beside itself
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,10 @@ def _without(factor: Array, scale: Array, directions: Array) -> Array:
 def _on_converged_grid(problem: InverseProblem, point: Point, information: Information, factor: Array) -> Array:
     """The factor without the faint effects that a finer grid takes away, which were errors of integration."""
     model = information.model
-    steps = np.linalg.svd(model.reference[:, None] * information.determined, compute_uv=False)
-    if not (point.solved and steps.size and steps[0] * _FAINT > min(steps[-1], 1.0)):
+    lengths, dead = model.column_scales(problem.unknowns.scale_groups)
+    combined = 1 / np.linalg.svd(model.reference[:, None] * information.determined, compute_uv=False)
+    effects = np.append((lengths / model.reference)[~dead], combined)
+    if not (point.solved and combined.size and effects.min() < _FAINT * effects.max(initial=1.0)):
         return factor
     directs = [experiment.direct.halved() for experiment in problem.experiments]
     if all(direct is experiment.direct for direct, experiment in zip(directs, problem.experiments)):
