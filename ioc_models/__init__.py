@@ -13,7 +13,7 @@ from ioc_models.data.segments import cut_movement, split_cycles
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
 from ioc_models.declaration.model import Model, Static
 from ioc_models.declaration.trajectory import Trajectory
-from ioc_models.declaration.transcriptions import BSplinePath, Collocation, PolynomialPath, Shooting
+from ioc_models.declaration.transcriptions import BSplinePath, Collocation, Discrete, PolynomialPath, Shooting
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
 from ioc_models.fitting import fit
 from ioc_models.formulation.trial import Trial
@@ -41,6 +41,7 @@ __all__ = [
     "Collocation",
     "Cyipopt",
     "DataError",
+    "Discrete",
     "Exponential",
     "Fit",
     "FitError",

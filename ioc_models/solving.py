@@ -17,11 +17,14 @@ from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.inner.minima import solve_cold
 from ioc_models.inner.solves import strictly, warm_solve
 from ioc_models.outer.meshes import resolved
-from ioc_models.problem.binding import at_neutral, batches_of, experiment_of
+from ioc_models.problem.binding import at_neutral, batches_of, experiment_of, whole_batch
+from ioc_models.problem.events import require_order
+from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.unknowns import Unknowns
 from ioc_models.record import entry_point
 from ioc_models.result import Fit
-from ioc_models.results.solved import Solved, visible_columns, with_chosen_times, written
+from ioc_models.results.closed_loop import closed_loop
+from ioc_models.results.solved import Solved, with_chosen_times, written
 from ioc_models.transcription.mesh import Mesh
 from ioc_solvers import Array
 
@@ -45,6 +48,26 @@ def _mesh(declaration: Declaration, values: object) -> Mesh | None:
     return next((e.direct.mesh for e in experiments if are_alike(e.direct.declaration, declaration)), None)
 
 
+def _solved(experiment: Experiment, unknowns: Unknowns, values: Array, centres: Mapping[str, Array]) -> Solved:
+    direct, index, ones = experiment.direct, unknowns.indices[0], np.ones(len(experiment.direct.owners))
+    if direct.declaration.horizon:
+        plans = whole_batch(0, direct, experiment.recording, index, unknowns.settings, {}, {})
+        return closed_loop(experiment, at_neutral(plans, ones, centres), values)
+    batches, states = [], []
+    for batch in batches_of(0, experiment, index, unknowns.settings, {}, {}):
+        batch = at_neutral(batch, ones, centres)
+        require_order(batch, batch.with_values(values))
+        state = solve_cold(batch, batch.with_values(values))
+        if state.solved.all():
+            # Only now are the variables' sizes known, which the tolerance should be relative to.
+            batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x, state.parameters))
+            polished = warm_solve(batch, state, iterations=8)
+            batch, state = resolved(batch, polished if polished.solved.all() else state, _TOLERANCE)
+        batches.append(batch)
+        states.append(strictly(batch, state))
+    return Solved(experiment, batches, states)
+
+
 @entry_point()
 def solve(
     model: Model, values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None, conditions: Conditions = None
@@ -54,7 +77,7 @@ def solve(
     `conditions` holds the givens and whatever is matched: a table like the data, or one row per trial.
     """
     declaration = model.declaration()
-    experiment = experiment_of(declaration, table_of(conditions, model)[0], _mesh(declaration, values))
+    experiment = experiment_of(declaration, table_of(conditions, model)[0], _mesh(declaration, values), fitted=False)
     if lacking := unrecorded_matches(experiment.direct, experiment.recording):
         columns = listed(list(experiment.frame), 12)
         raise DataError(f"The conditions lack {listed(lacking)}, which m.match needs. They have {columns}.")
@@ -63,20 +86,9 @@ def solve(
         (values.values if isinstance(values, Fit) else {} if values is None else values).items()
     )
     chosen = unknowns.from_mapping(named, None)
-    batches, states = [], []
-    for batch in batches_of(0, experiment, unknowns.indices[0], unknowns.settings, {}, {}):
-        batch = at_neutral(batch, np.ones(len(batch.owner_scale)), unknowns.settings if isinstance(values, Fit) else {})
-        state = solve_cold(batch, batch.with_values(chosen))
-        if state.solved.all():
-            # Only now are the variables' sizes known, which the tolerance should be relative to.
-            batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x, state.parameters))
-            polished = warm_solve(batch, state, iterations=8)
-            batch, state = resolved(batch, polished if polished.solved.all() else state, _TOLERANCE)
-        batches.append(batch)
-        states.append(strictly(batch, state))
-    solved = Solved(experiment, batches, states)
+    solved = _solved(experiment, unknowns, chosen, unknowns.settings if isinstance(values, Fit) else {})
     solved.require_minima()
     found = find_columns(experiment.frame.columns, declaration.names)
-    wanted = {*found, *visible_columns(declaration)}
+    wanted = {*found, *declaration.visible_columns}
     names = [name for name in declaration.columns if name in wanted]
     return with_chosen_times(experiment, written(experiment, names, solved.columns(names)))

@@ -13,7 +13,6 @@ from ioc_models.declaration.model import Model
 from ioc_models.errors import FitError, TrustWarning
 from ioc_models.problem.binding import noise_by_column
 from ioc_models.result import Fit
-from ioc_models.results.solved import visible_columns
 from ioc_models.solving import solve
 
 
@@ -54,7 +53,7 @@ def plan(
 
     The recorded columns are `recorded`, or else those that `noise` names, or else all of them.
     """
-    columns = visible_columns(model.declaration())
+    columns = model.declaration().visible_columns
     names = list(recorded or (noise if isinstance(noise, Mapping) else columns))
     deviations = noise_by_column(noise, dict.fromkeys(names, 1.0), columns)
     clean = solve(model, values, conditions).drop(columns=[name for name in columns if name not in names])

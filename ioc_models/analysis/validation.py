@@ -52,7 +52,7 @@ class CrossValidation:
 
 
 def _rows(experiment: Experiment, trials: Array) -> pd.DataFrame:
-    return experiment.frame.iloc[np.sort(experiment.recording.rows[trials[experiment.recording.trial]])]
+    return experiment.frame.iloc[experiment.rows_of(trials)]
 
 
 def _simple_costs(fit: Fit) -> dict[str, Array]:
@@ -196,7 +196,7 @@ def _validated(
     predictions = []
     for k, experiment in enumerate(problem.experiments):
         done = [(flags[k], result[2][k]) for flags, result in zip(held, results) if k in result[2]]
-        positions = [np.sort(experiment.recording.rows[flags[experiment.recording.trial]]) for flags, _ in done]
+        positions = [experiment.rows_of(flags) for flags, _ in done]
         stacked = pd.concat(
             [frame.set_axis(place) for (_, frame), place in zip(done, positions)]
             or [experiment.frame.iloc[:0].reset_index(drop=True)]

@@ -6,23 +6,27 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from ioc_models import caps
 from ioc_models.data.columns import find_columns, numbers
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
-from ioc_models.declaration.transcriptions import Collocation, Shooting, Transcription
+from ioc_models.declaration.transcriptions import Collocation, Discrete, Shooting, Transcription
 from ioc_models.errors import DataError
+from ioc_solvers import Array
 
 Conditions: TypeAlias = Data | Mapping[str, Any] | None
 
 _SMOOTH_STEPS = 100
 
 
-def _steps(transcription: Transcription | None) -> int:
+def _steps(transcription: Transcription | None, durations: Array) -> Array:
     match transcription:
+        case Discrete(step):
+            return np.rint(durations / step).clip(1, caps.ROWS).astype(int)
         case Shooting(steps=steps) | Collocation(pieces=int(steps), hold=True):
-            return steps
-    return _SMOOTH_STEPS
+            return np.full(len(durations), steps)
+    return np.full(len(durations), _SMOOTH_STEPS)
 
 
 def _as_table(conditions: Conditions, model: Model) -> pd.DataFrame:
@@ -61,8 +65,12 @@ def _on_grid(frame: pd.DataFrame, declaration: Declaration) -> pd.DataFrame:
             "The trials' length is unknown. Give the model a duration, "
             "or the conditions a positive 'duration' column or rows with 'time'."
         )
-    count = _steps(declaration.transcription) + 1
-    phases = np.tile(np.linspace(0, 1, count), len(frame))
+    count = _steps(declaration.transcription, durations) + 1
+    if count.sum() > caps.ROWS:
+        raise DataError(
+            f"These trials make {count.sum():,} rows, and the limit is {caps.ROWS:,}. Solve fewer at a time."
+        )
+    phases = (np.arange(count.sum()) - np.repeat(count.cumsum() - count, count)) / np.repeat(count - 1, count)
     rest = frame.drop(columns=[frame.columns[found[name]] for name in ("trial", "time") if name in found])
     grid = rest.iloc[np.repeat(np.arange(len(frame)), count)].reset_index(drop=True)
     for name in (frame.columns[found[name]] for name in declaration.columns if name in found):

@@ -39,10 +39,13 @@ def _interpolated(recording: Recording, trial: int, phases: Array) -> Array:
 
 
 def inputs_at(recording: Recording, phases: Array) -> Array:
-    """Of shape (trials, phases, inputs)."""
+    """Of shape (trials, phases, inputs). `phases` is one row for all trials, or one for each."""
+    phases = np.broadcast_to(phases, (len(recording), phases.shape[-1]))
     if not recording.inputs.size:
-        return np.zeros((len(recording), len(phases), 0))
-    return np.array([_interpolated(recording, trial, phases) for trial in range(len(recording))])
+        return np.zeros((*phases.shape, 0))
+    if phases.size == len(recording.phase) and np.allclose(phases.ravel(), recording.phase, rtol=0, atol=1e-12):
+        return inputs_at_samples(recording).reshape(*phases.shape, -1)
+    return np.array([_interpolated(recording, trial, own) for trial, own in enumerate(phases)])
 
 
 def inputs_at_samples(recording: Recording) -> Array:

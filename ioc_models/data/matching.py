@@ -6,6 +6,7 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.data.recording import Recording
+from ioc_models.data.rest import edge_of_rest
 from ioc_models.declaration.record import SIGNALS, Declaration, Symbol, stack, vector
 from ioc_models.errors import DataError, ModelError
 from ioc_models.transcription.direct import DirectProblem
@@ -35,6 +36,8 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
         return cells[name, phase]
 
     def of_symbol(symbol: Symbol, phase: float) -> ca.SX:
+        if symbol.kind == "stage" or (symbol.kind == "at" and symbol.order):
+            raise ModelError("m.match does not work at an event. Constrain that value to a given or an unknown.")
         if symbol.kind == "at" and symbol.definition is not None:
             return from_data(symbol.definition, symbol.phase)
         if symbol.kind in ("unknown", "integral", "input"):
@@ -58,7 +61,8 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
         return values[0] if expression.is_symbolic() else ca.substitute(expression, vector(symbols), stack(values))
 
     def values_of(kind: str) -> list[ca.SX]:
-        return [from_data(s.definition, 0.0) for s in declaration.of_kind(kind) if s.definition is not None]
+        symbols = declaration.of_kind(kind)
+        return [ca.SX(0) if s.definition is None else from_data(s.definition, 0.0) for s in symbols]
 
     matched = values_of("matched")
     needed = len(cells)
@@ -79,7 +83,8 @@ def _when(direct: DirectProblem, phase: float) -> str:
 
 def unrecorded_matches(direct: DirectProblem, recording: Recording) -> list[str]:
     """What the matched expressions read and the table has no column for, each as words for a message."""
-    cells = _matcher_for(direct, recording).cells if direct.declaration.of_kind("estimated", "matched") else []
+    matches = direct.declaration.of_kind("estimated", "matched") and not recording.plans
+    cells = _matcher_for(direct, recording).cells if matches else []
     return [repr(name) + _when(direct, phase) for name, phase in cells if name not in recording.columns]
 
 
@@ -91,6 +96,8 @@ def matched_values(direct: DirectProblem, recording: Recording, neutral: Array |
     declaration = direct.declaration
     if not declaration.of_kind("estimated", "matched"):
         return np.zeros((len(recording), 0))
+    if recording.plans:
+        return recording.plans.origins
     matcher = _matcher_for(direct, recording)
     cells = np.full((len(recording), len(matcher.cells)), np.nan)
     for k, ((name, phase), needed) in enumerate(zip(matcher.cells, matcher.needed)):
@@ -109,6 +116,9 @@ def matched_values(direct: DirectProblem, recording: Recording, neutral: Array |
     values = matcher.evaluate(cells, recording.givens)[0]
     estimated = len(declaration.of_kind("estimated"))
     values[:, :estimated][~np.isfinite(values[:, :estimated])] = 0.0
+    for k, symbol in enumerate(declaration.of_kind("estimated")):
+        if symbol.definition is None:
+            values[:, k] = edge_of_rest(recording, symbol.name)
     undefined = np.flatnonzero(~np.isfinite(values).all(axis=1))
     if undefined.size:
         raise DataError(

@@ -10,10 +10,20 @@ import pandas as pd
 from ioc_models import caps
 from ioc_models.data.columns import column_at, find_columns, numbers
 from ioc_models.declaration.record import Declaration
+from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import DataError, listed
+from ioc_models.transcription.system import CLOCK_ERROR
 from ioc_solvers import Array
 
 _TIME_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Plans:
+    """For each plan of a receding-horizon agent: the trial that it was made in, and its matched start."""
+
+    sources: Array
+    origins: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +39,7 @@ class Recording:
     values: Array
     givens: Array  # per trial, with the duration last if the model has a fixed one
     inputs: Array  # per sample, the givens that vary
+    plans: Plans | None = None  # if those are its trials
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -36,6 +47,11 @@ class Recording:
     @cached_property
     def trial(self) -> Array:
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    @cached_property
+    def series(self) -> Array:
+        """For each sample, the recorded trial that it is part of."""
+        return self.plans.sources[self.trial] if self.plans else self.trial
 
     def named(self, trials: Array) -> str:
         labels = self.labels[trials]
@@ -57,6 +73,7 @@ class Recording:
             self.values[samples],
             self.givens[trials],
             self.inputs[samples],
+            self.plans and Plans(self.plans.sources[trials], self.plans.origins[trials]),
         )
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
@@ -67,7 +84,7 @@ class Recording:
         seen = np.flatnonzero(~np.isnan(values))
         bounds = np.searchsorted(seen, self.starts)
         if not seen.size:
-            return np.full((len(self), len(phases)), np.nan)
+            return np.full((len(self), phases.shape[-1]), np.nan)
         # Trials laid end to end, with gaps between them, are interpolated in one call.
         axis = 2.0 * self.trial[seen] + self.phase[seen]
         first, last = axis[np.minimum(bounds[:-1], len(seen) - 1), None], axis[bounds[1:] - 1, None]
@@ -119,7 +136,7 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
 def _timing(declaration: Declaration, labels: "pd.Index[Any]", starts: Array, time: Array) -> tuple[Array, Array]:
     """Each sample's phase, and each trial's duration."""
     first, last = time[starts[:-1]], time[starts[1:] - 1]
-    durations, fixed = last - first, declaration.duration
+    durations, fixed = last - first, None if declaration.rests else declaration.duration
     if isinstance(fixed, float):
         slack = fixed * _TIME_TOLERANCE
         if (durations > fixed + slack).any():
@@ -137,7 +154,24 @@ def _timing(declaration: Declaration, labels: "pd.Index[Any]", starts: Array, ti
             "Add a row at its end time, or give the model a duration."
         )
     lengths = np.diff(starts)
-    return np.clip((time - np.repeat(first, lengths)) / np.repeat(durations, lengths), 0, 1), durations
+    time = time - np.repeat(first, lengths)
+    if isinstance(discrete := declaration.transcription, Discrete):
+        time, durations = _on_steps(time, discrete.step), _on_steps(durations, discrete.step)
+        counts = (time if discrete.horizon else durations.repeat(lengths)) / discrete.step
+        if (wrong := np.abs(counts - counts.round()) > _TIME_TOLERANCE).any():
+            k = int(wrong.argmax())
+            raise DataError(
+                f"Trial {labels.tolist()[np.searchsorted(starts, k, 'right') - 1]!r} has a sample {counts[k]:.4g} "
+                f"steps of {discrete.step:g} after its start. Check the step and the unit of time, or keep only the "
+                "samples at which the agent acts."
+            )
+    return np.clip(time / np.repeat(durations, lengths), 0, 1), durations
+
+
+def _on_steps(times: Array, step: float) -> Array:
+    """Without the rounding of a clock."""
+    nearest = step * np.round(times / step)
+    return np.where(np.abs(times - nearest) < CLOCK_ERROR * step, nearest, times)
 
 
 def _per_trial(name: str, values: Array, starts: Array, labels: "pd.Index[Any]", unit: str) -> Array:
@@ -178,6 +212,8 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
             f"The data have no column for the given {listed(missing)}. Add it, or declare it with m.unknown. "
             f"The table has {listed(list(frame.columns), 12)}."
         )
+    if declaration.horizon:  # each plan reads its own
+        given_names, input_names = [], input_names + given_names
     if declaration.transcription is None:
         unit, labels, starts = "row", frame.index, np.arange(len(frame) + 1)
         rows, phase, durations = starts[:-1], np.zeros(len(frame)), np.zeros(0)
@@ -192,6 +228,10 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
     inputs = {name: read(name) for name in input_names}
     values = {name: read(name) for name in declaration.columns if name in found}
     values = {name: column for name, column in values.items() if not np.isnan(column).all()}
+    if isinstance(declaration.transcription, Discrete) and not declaration.horizon:
+        # No step follows the final state, so whatever a log holds there is no control of the agent's.
+        for name in (name for name in values if declaration.holds(declaration.columns[name], "control")):
+            values[name] = np.where(phase < 1, values[name], np.nan)
     if declaration.duration == "free":
         values["duration"] = np.repeat(durations, np.diff(starts))
     elif unit == "trial":

@@ -171,7 +171,7 @@ class Model:
         self._penalties.append(penalty)
 
     def prior(self, expression: Any, mean: Any, deviation: Any) -> None:
-        """A normal prior on a function of the unknowns. InnerState `noise=` in the fit, which it is weighed against."""
+        """A normal prior on a function of the unknowns. State `noise=` in the fit, which it is weighed against."""
         spread = as_column(deviation, "The prior's deviation")
         if not spread.is_constant() or not float(ca.mmin(spread)) > 0:
             raise ModelError(f"A prior's deviation must be a positive number, not {deviation}.")

@@ -7,6 +7,7 @@ from functools import partial
 import casadi as ca
 
 from ioc_models.declaration.record import Constraint, Declaration, Symbol, stack, vector
+from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import listed
 from ioc_solvers.tape import BINARY, UNARY, Tape, UnsupportedOperationError
 
@@ -65,13 +66,17 @@ def _written(declaration: Declaration, expression: ca.SX) -> str:
 
 
 def _named(declaration: Declaration, symbol: Symbol) -> str:
-    if symbol.kind in ("matched", "estimated"):
+    if symbol.kind == "stage":
+        return f"after({symbol.name})"
+    if symbol.kind in ("matched", "estimated") and symbol.definition is not None:
         return "its recorded value" if symbol.kind == "matched" else "its estimated value"
     if symbol.kind not in ("at", "integral"):
         return symbol.name
     inner = _written(declaration, stack([symbol.definition]))
     if symbol.kind == "integral":
         return f"integral({inner})"
+    if symbol.order:
+        return f"at({declaration.of_kind('stage')[symbol.order - 1].name}, {inner})"
     return {0.0: f"at_start({inner})", 1.0: f"at_end({inner})"}.get(symbol.phase, f"at({symbol.phase:g}, {inner})")
 
 
@@ -110,7 +115,7 @@ def _cost(declaration: Declaration) -> str:
 def as_text(declaration: Declaration, *, has_cost: bool = True) -> str:
     d = declaration
     lengths: dict[object, str] = {None: "as long as its recording", "free": "as long as the agent chooses"}
-    length = lengths.get(d.duration, f"of duration {d.duration}")
+    length = lengths.get(d.duration, f"of duration {d.duration}") + ", apart from rest" * d.rests
     title = (
         "Static problem, one for each row" if d.transcription is None else f"Trajectory {length}, by {d.transcription}"
     )
@@ -130,9 +135,11 @@ def as_text(declaration: Declaration, *, has_cost: bool = True) -> str:
         ]
 
     governed = [s for s in d.of_kind("state") if s.definition is not None]
+    governs = "next {}" if isinstance(d.transcription, Discrete) else "{}'"
     lines |= {
         "minimise": [_cost(d) if has_cost else "(no cost yet)"],
-        "dynamics": each([*governed], lambda s: f"{s.name}' = {_written(d, s.definition)}"),
+        "dynamics": each([*governed], lambda s: f"{governs.format(s.name)} = {_written(d, s.definition)}"),
+        "events": each([*d.of_kind("stage")], lambda s: f"{s.name} at {_written(d, s.definition)}"),
         "subject to": each([*d.constraints], partial(_relation, d)),
         "outputs": each([*d.outputs], lambda name: f"{name} = {_written(d, d.outputs[name])}"),
         "restricted": each([*d.simplexes], lambda names: f"{listed(names, 12)} add up to 1")

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import casadi as ca
 
-from ioc_models.declaration.transcriptions import Transcription
+from ioc_models.declaration.transcriptions import Discrete, Transcription
 
 Derived = TypeVar("Derived")
 Kind = Literal[
@@ -17,28 +17,33 @@ Kind = Literal[
     "control",
     "algebraic",
     "path",
-    "input",
-    "phase",  # chosen by the agent, a given that varies, and the clock
+    "input",  # a given that varies
+    "phase",
+    "stage",  # zero until an event, and one after it
     "at",
-    "integral",  # numbers made from functions of time
+    "integral",
     "unknown",
     "matched",
     "estimated",
     "given",
-    "duration",
-    "setting",  # parameters of a trial's problem
+    "duration",  # of the recording or the plan, and for a plan then the time at which it is made
+    "setting",
 ]
 _FEW = 5
 SETTINGS = ("mean", "spread", "least", "greatest")  # of the column of a free-form term
 SIGNALS = ("state", "control", "algebraic", "path")
 GIVENS = ("given", "input")
-TIME_VARYING = (*SIGNALS, "input", "phase")
+TIME_VARYING = (*SIGNALS, "input", "phase", "stage")
 DECIDED = ("variable", *SIGNALS, "at", "integral")
 
 
 @dataclass(frozen=True, eq=False)
 class Symbol:
-    """One scalar. `definition` is a state's rate, or the expression that is sampled, integrated or matched."""
+    """One scalar.
+
+    `definition` is a state's rate or its next value, an event's time, or what is sampled, integrated or matched.
+    For the phase it is the movement's duration, where the recording also holds rest.
+    """
 
     name: str
     kind: Kind
@@ -48,8 +53,8 @@ class Symbol:
     guess: float = math.nan
     definition: ca.SX | None = None
     per: str | None = None  # the label column by which an unknown differs
-    order: int = 0  # of a path's derivative
-    phase: float = 0.0  # at which an "at" symbol samples
+    order: int = 0  # of a path's derivative, or the number of an event. Any other symbol with one is a hidden helper
+    phase: float = 0.0  # at which an "at" symbol samples, or an event is first placed
 
     @property
     def path_name(self) -> str:
@@ -143,6 +148,23 @@ class Declaration:
         """Those of this declaration. A transcription's own helpers are left out."""
         return [self._by_node[node] for node in self.leaves(expression) if node in self._by_node]
 
+    @property
+    def horizon(self) -> int:
+        """How many steps a receding-horizon agent plans ahead, and otherwise zero."""
+        return (self.transcription.horizon or 0) if isinstance(self.transcription, Discrete) else 0
+
+    @property
+    def rests(self) -> bool:
+        return any(symbol.definition is not None for symbol in self.of_kind("phase"))
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether events or rest divide a trial."""
+        return self.rests or bool(self.of_kind("stage"))
+
+    def holds(self, expression: ca.SX, *kinds: str) -> bool:
+        return any(symbol.kind in kinds for symbol in self.symbols_in(expression))
+
     def constant_bounds(self, symbol: Symbol) -> tuple[float, float]:
         """Its own, and those among the constraints."""
         lower, upper = symbol.lower, symbol.upper
@@ -158,6 +180,12 @@ class Declaration:
     def columns(self) -> dict[str, ca.SX]:
         """Everything that a recording may hold."""
         return {symbol.name: symbol.sx for symbol in self.of_kind(*SIGNALS, "variable")} | dict(self.outputs)
+
+    @cached_property
+    def visible_columns(self) -> list[str]:
+        """All but the derivatives of paths, and helpers."""
+        hidden = {symbol.name for symbol in self.of_kind(*SIGNALS, "variable") if symbol.order}
+        return [name for name in self.columns if name not in hidden]
 
     @cached_property
     def names(self) -> list[str]:

@@ -1,6 +1,8 @@
 """The ways in which a trajectory becomes finitely many numbers."""
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, TypeAlias, get_args
 
 from ioc_models import caps
@@ -47,6 +49,21 @@ class Collocation:
 
 
 @dataclass(frozen=True)
+class Discrete:
+    """The agent acts in steps of this length. With `horizon`, it plans that many at each and applies the first."""
+
+    step: float
+    horizon: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.step, bool) or not isinstance(self.step, Real) or not 0 < self.step < math.inf:
+            raise ModelError(f"step must be a positive length of time, not {self.step!r}.")
+        object.__setattr__(self, "step", float(self.step))
+        if self.horizon is not None:
+            object.__setattr__(self, "horizon", caps.whole_number("horizon", self.horizon, 1, caps.STEPS))
+
+
+@dataclass(frozen=True)
 class PolynomialPath:
     """Each path is one polynomial. Integrals and constraints use `nodes` Gauss-Legendre points."""
 
@@ -71,5 +88,5 @@ class BSplinePath:
         object.__setattr__(self, "degree", caps.whole_number("degree", self.degree, 1, 9))
 
 
-Transcription: TypeAlias = Collocation | Shooting | PolynomialPath | BSplinePath
+Transcription: TypeAlias = Collocation | Shooting | Discrete | PolynomialPath | BSplinePath
 TRANSCRIPTIONS: dict[str, type[Transcription]] = {kind.__name__: kind for kind in get_args(Transcription)}

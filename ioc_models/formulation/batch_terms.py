@@ -159,7 +159,8 @@ class BatchTerms:
             return _with_moving_parameters(sampler.kernel, moving, ca.SX(0, 1), data, cost, ca.SX(0, 1))
 
         kernel = batch.direct.once(("misfit", id(sampler.kernel), moving, str(loss and loss.value)), build)
-        variables = np.hstack([x.take(sampler.variables), self.moving[sampler.trial, :moving]])
+        places, constants = sampler.located(self.state.iterates.x, self.state.parameters)
+        variables = np.hstack([x.take(places), self.moving[sampler.trial, :moving]])
         fixed = self.state.parameters[sampler.trial, moving : len(batch.direct.parameters)]
-        data = [fixed, sampler.constants, batch.targets, batch.inverse_noise]
+        data = [fixed, constants, batch.targets, batch.inverse_noise]
         self.program.add(kernel, variables, np.hstack(data))

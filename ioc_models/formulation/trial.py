@@ -121,6 +121,8 @@ class Trial:
             raise ModelError(
                 f"The model has no column {column!r}. It has {listed(list(direct.declaration.columns), 12)}."
             )
+        if direct.stages and direct.stages.events:
+            raise ModelError("trial.sample does not work on a model with events. Use trial.minimize_misfit.")
         phases = np.linspace(0, 1, 1 if direct.static else points)
         index, constants = direct.layout.locate(phases)
         inputs = self._declare(

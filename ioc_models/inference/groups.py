@@ -41,12 +41,12 @@ def groups_by(experiments: Sequence[Experiment], column: str | None) -> Groups:
     labels: list[object] = []
     for experiment in experiments:
         if column is None:
-            codes.append(len(labels) + np.arange(len(experiment.recording)))
-            labels += experiment.recording.labels.tolist()
+            codes.append(len(labels) + experiment.sources)
+            labels += experiment.whole.labels.tolist()
         else:
             own, names = experiment.groups(column)
             codes.append(np.array([numbers.setdefault(name, len(numbers)) for name in names])[own])
-    return Groups(codes, labels or list(numbers), column or experiments[0].recording.unit)
+    return Groups(codes, labels or list(numbers), column or experiments[0].whole.unit)
 
 
 def independent_groups(problem: InverseProblem, point: Point, column: str | None) -> Groups:

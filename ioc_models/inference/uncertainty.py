@@ -132,6 +132,7 @@ def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]
     variances, freedoms = [], []
     for batch, residuals, jacobian in linear.whitened():
         width, static = len(batch.noise), batch.direct.static
+        trials = len(np.unique(batch.recording.series))
         used = linear.problem.degrees_of_freedom / linear.problem.cells
         for column in range(width):
             seen = batch.inverse_noise[:, column] > 0
@@ -139,13 +140,11 @@ def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]
             if not noise.any():
                 continue
             correlation = (
-                0.0
-                if static
-                else min(noise[1:] @ noise[:-1] / (noise @ noise) + (1 + 3 * len(batch)) / len(noise), 0.98)
+                0.0 if static else min(noise[1:] @ noise[:-1] / (noise @ noise) + (1 + 3 * trials) / len(noise), 0.98)
             )
-            correlation *= correlation > 2 / np.sqrt(len(noise)) + 4 * len(batch) / len(noise) or correlation > 0.6
+            correlation *= correlation > 2 / np.sqrt(len(noise)) + 4 * trials / len(noise) or correlation > 0.6
             effects = rows @ contrasts.T
-            total = _correlated_squares(effects, batch.recording.trial[seen], correlation)
+            total = _correlated_squares(effects, batch.recording.series[seen], correlation)
             variances.append(total * (noise @ noise) / (len(noise) * used))
             freedoms.append(max(len(noise) * used * (1 - correlation) / (1 + correlation), 1.0))
     parts = np.reshape(variances, (-1, len(contrasts)))

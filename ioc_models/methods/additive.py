@@ -9,7 +9,7 @@ from ioc_models.errors import ModelError
 from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.kkt_residual.shape_rules import Scaling, ShapeRules
 from ioc_models.kkt_residual.stationarity import at_recordings
-from ioc_models.methods.kkt_residual import KKTResidual, refuse_loss
+from ioc_models.methods.kkt_residual import KKTResidual, require_residual_applies
 from ioc_models.methods.method import Estimate, Job
 from ioc_models.methods.one_level import OneLevel, presolved, solve_one_level
 from ioc_models.problem.geometry import linear_constraints
@@ -42,7 +42,7 @@ class ANIO:
         return ShapeRules(self.normalisation, self.convex)
 
     def _check(self, job: Job) -> None:
-        refuse_loss(job, "ANIO")
+        require_residual_applies(job, "ANIO")
         _require_linear_statics(job.problem, "ANIO", "KKTResidual()")
 
     def single_level(self, job: Job) -> SingleLevel:

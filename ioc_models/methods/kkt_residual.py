@@ -15,7 +15,9 @@ from ioc_models.kkt_residual.stationarity import SLACK, at_recordings
 from ioc_models.methods.method import Estimate, Job
 
 
-def refuse_loss(job: Job, name: str) -> None:
+def require_residual_applies(job: Job, name: str) -> None:
+    if any(batch.recording.plans for batch in job.problem.batches):
+        raise ModelError(f"{name} needs whole plans, and a closed loop shows one step of each. Use another method.")
     if job.problem.loss:
         raise ModelError(
             f"{name} does not measure distances to the data, so it has no use for loss=. Use another method."
@@ -45,14 +47,14 @@ class KKTResidual:
         )
 
     def single_level(self, job: Job) -> SingleLevel:
-        refuse_loss(job, "KKTResidual")
+        require_residual_applies(job, "KKTResidual")
         problem, start = job.problem, job.first.closed_form
         # Stationarity says nothing of the unknowns that feasibility has settled.
         held = problem.restrictions.holding(~problem.unknowns.in_cost | problem.unknowns.in_equalities, start.values)
         return SingleLevel(self, problem, start, restrictions=held)
 
     def estimate(self, job: Job) -> Estimate:
-        refuse_loss(job, "KKTResidual")
+        require_residual_applies(job, "KKTResidual")
         problem = job.problem
         if self.normalisation == "svd":
             point = at_recordings(job.problem, singular_weights(problem, job.first.closed_form.values, scaled=False)[0])

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ioc_models import caps
-from ioc_models.data.inputs import inputs_at
 from ioc_models.errors import TrustWarning
 from ioc_models.inner.solves import solve_batch, warm_solve
 from ioc_models.outer.continuation import exact_solution
 from ioc_models.outer.distance import ROUGH
+from ioc_models.problem.binding import with_inputs
 from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.sampling import Sampler
 from ioc_models.transcription.collocation import CollocationLayout
@@ -43,10 +43,8 @@ def finer(batches: Sequence[Batch], states: Sequence[InnerState]) -> DirectProbl
 
 def under(batch: Batch, state: InnerState, direct: DirectProblem) -> tuple[Batch, Array]:
     """The batch and the state's parameters under another grid. Its `observed` is left to the caller."""
-    inputs = inputs_at(batch.recording, direct.layout.nodes).reshape(len(batch), -1)
-    unfilled, parameters = (
-        np.hstack([each.parameters[:, : len(direct.parameters)], inputs]) for each in (batch, state)
-    )
+    unfilled, count = with_inputs(direct, batch.recording, batch.parameters), len(direct.parameters)
+    parameters = np.hstack([state.parameters[:, :count], unfilled[:, count:]])
     return replace(batch, direct=direct, parameters=unfilled), parameters
 
 

@@ -12,15 +12,19 @@ import pandas as pd
 from ioc_models import caps
 from ioc_models.data.inputs import inputs_at, require_dense
 from ioc_models.data.matching import matched_values
-from ioc_models.data.recording import recording_of
+from ioc_models.data.plans import plans_of
+from ioc_models.data.recording import Recording, recording_of
 from ioc_models.declaration.record import Declaration
+from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import DataError, ModelError, listed
+from ioc_models.problem.events import with_events_placed
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.free_forms import column_settings
 from ioc_models.problem.inverse import Batch, InverseProblem
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.unknowns import Unknowns
 from ioc_models.transcription.direct import DirectProblem
+from ioc_models.transcription.lowering import lowered_once
 from ioc_models.transcription.mesh import Mesh
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
@@ -30,17 +34,36 @@ Noise: TypeAlias = "float | Mapping[str, float] | pd.Series[float] | None"
 _BATCH_SIZE = 100_000  # variables, constraints and cells
 
 
-def experiment_of(declaration: Declaration, frame: pd.DataFrame, mesh: Mesh | None = None) -> Experiment:
-    direct = DirectProblem.of(declaration, mesh)
-    recording = recording_of(frame, declaration)
-    require_dense(recording, [symbol.name for symbol in declaration.of_kind("input")])
+def _step_counts(declaration: Declaration, recording: Recording) -> Array:
+    """Of each trial of a discrete agent that plans it as a whole. Every other trial counts as one."""
+    if not isinstance(discrete := declaration.transcription, Discrete) or discrete.horizon:
+        return np.ones(len(recording), int)
+    counts = np.rint(recording.givens[:, -1] / discrete.step)
+    if counts.max() > caps.STEPS:
+        raise DataError(
+            f"There are {counts.max():,.0f} steps in {recording.named(counts.argmax(0, keepdims=True))}, and the "
+            f"limit is {caps.STEPS:,}. Check the step and the unit of time, or cut the trial."
+        )
+    return np.asarray(counts.astype(int))
+
+
+def experiment_of(
+    declaration: Declaration, frame: pd.DataFrame, mesh: Mesh | None = None, *, fitted: bool = True
+) -> Experiment:
+    """Unless it is to be `fitted`, its trials are to be solved."""
+    lowered_once(declaration)  # a fault of the model comes before any of the data
+    recording = whole = recording_of(frame, declaration)
+    direct = DirectProblem.of(declaration, mesh, int(_step_counts(declaration, whole).max()))
+    require_dense(whole, [symbol.name for symbol in declaration.of_kind("input")])
+    if declaration.horizon:
+        recording = plans_of(whole, direct, every=not fitted)
     size = len(recording) * (direct.family.size + direct.family.row_count)
     if size > caps.PROBLEM_SIZE:
         raise DataError(
             f"These {len(recording):,} trials make {size:,} variables and constraints, and the limit is "
             f"{caps.PROBLEM_SIZE:,}. Use fewer steps, or fewer trials at a time."
         )
-    return Experiment(direct, frame, recording)
+    return Experiment(direct, frame, recording, whole)
 
 
 def column_spreads(experiments: Sequence[Experiment]) -> dict[str, float]:
@@ -84,7 +107,45 @@ def batches_of(
     noise: Mapping[str, float],
 ) -> list[Batch]:
     """Batches whose `observed` is still the model's neutral guess, and whose unrecorded scales are still NaN."""
-    direct, recording = experiment.direct, experiment.recording
+    direct, recording, batches = experiment.direct, experiment.recording, []
+    counts = _step_counts(direct.declaration, recording)
+    if (counts == counts[0]).all():
+        return _split(whole_batch(number, direct, recording, index, settings, spreads, noise))
+    for count in dict.fromkeys(counts.tolist()):
+        trials, own = np.flatnonzero(counts == count), DirectProblem.of(direct.declaration, steps=count)
+        rows = index[trials] if len(index) > 1 else index
+        whole = whole_batch(number, own, recording.take(trials), rows, settings, spreads, noise)
+        batches += _split(replace(whole, trials=trials))
+    return batches
+
+
+def _split(whole: Batch) -> list[Batch]:
+    count, family = len(whole), whole.family
+    pieces = min(
+        count, math.ceil((count * (family.size + family.row_count) + whole.recording.values.size) / _BATCH_SIZE)
+    )
+    batches = [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(np.arange(count), pieces)]
+    # Long batches are evaluated one parameter at a time.
+    return [replace(b, parameters=np.asfortranarray(b.parameters)) if len(b) > 500 else b for b in batches]
+
+
+def with_inputs(direct: DirectProblem, recording: Recording, parameters: Array) -> Array:
+    """The declared parameters, followed by the varying givens at the nodes."""
+    declared = parameters[:, : len(direct.parameters)]
+    if not recording.inputs.size:
+        return declared
+    return np.hstack([declared, inputs_at(recording, direct.phases_of_nodes(declared)).reshape(len(declared), -1)])
+
+
+def whole_batch(
+    number: int,
+    direct: DirectProblem,
+    recording: Recording,
+    index: Array,
+    settings: Mapping[str, Array],
+    spreads: Mapping[str, float],
+    noise: Mapping[str, float],
+) -> Batch:
     count = len(recording)
     standardisation = np.concatenate([np.zeros(0), *(settings[term.column] for term in direct.declaration.additive)])
     parameters = np.hstack(
@@ -93,9 +154,9 @@ def batches_of(
             matched_values(direct, recording),
             recording.givens,
             np.broadcast_to(standardisation, (count, len(standardisation))),
-            inputs_at(recording, direct.layout.nodes).reshape(count, -1),
         ]
     )
+    parameters = with_inputs(direct, recording, parameters)
     estimated = len(direct.declaration.of_kind("estimated"))
     if direct.reduction and not estimated:
         contradicted = np.flatnonzero(direct.reduction.contradicted(parameters))
@@ -108,15 +169,9 @@ def batches_of(
     recorded = {name: spreads.get(name, np.nan) for name in recording.columns}
     owner_scale = np.array([recorded.get(owner.name, np.nan) for owner in direct.owners])
     observed = np.broadcast_to(0.0, (count, direct.family.size))
-    whole = Batch(
+    return Batch(
         number, np.arange(count), direct, recording, parameters, index, estimated, noises, spread, owner_scale, observed
     )
-    pieces = min(
-        count, math.ceil((count * (direct.family.size + direct.family.row_count) + recording.values.size) / _BATCH_SIZE)
-    )
-    batches = [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(whole.trials, pieces)]
-    # Long batches are evaluated one parameter at a time.
-    return [replace(b, parameters=np.asfortranarray(b.parameters)) if len(b) > 500 else b for b in batches]
 
 
 def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) -> Batch:
@@ -169,4 +224,5 @@ def bind(
     stated = frozenset(
         () if noise is None else map(str, dict(noise.items())) if isinstance(noise, Mapping | pd.Series) else spreads
     )
+    guess = with_events_placed(batches, unknowns, guess)
     return InverseProblem(experiments, unknowns, batches, unknowns.restrictions, guess, loss, stated_noise=stated)

@@ -16,9 +16,21 @@ from ioc_solvers import Array
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    """`whole` has the trials of the table, and `recording` those of the fit. They differ where the latter are plans."""
+
     direct: DirectProblem
     frame: pd.DataFrame
     recording: Recording
+    whole: Recording
+
+    @property
+    def sources(self) -> Array:
+        """For each trial of `recording`, its own in `whole`."""
+        return self.recording.series[self.recording.starts[:-1]]
+
+    def rows_of(self, trials: Array) -> Array:
+        """The positions in the table of the flagged trials."""
+        return np.sort(self.whole.rows[np.isin(self.whole.trial, self.sources[trials])])
 
     def groups(self, column: str) -> tuple[Array, list[object]]:
         """Each trial's code in a label column, and the labels."""
@@ -28,14 +40,14 @@ class Experiment:
                 f"The data have no column {column!r} to group by. They have {listed(list(self.frame), 12)}."
             )
         codes, labels = labels_of(self.frame, found[column])
-        codes, recording = codes[self.recording.rows], self.recording
+        codes, recording = codes[self.whole.rows], self.whole
         first = codes[recording.starts[:-1]]
         mixed = np.unique(recording.trial[codes != first[recording.trial]])
         if mixed.size:
             raise DataError(
                 f"The column {column!r} changes within {recording.named(mixed)}. Give each trial one label."
             )
-        return first, labels.tolist()
+        return first[self.sources], labels.tolist()
 
     @cached_property
     def unknown_names(self) -> list[tuple[list[str], Array | None]]:

@@ -64,7 +64,8 @@ class Batch:
     @cached_property
     def estimate_bounds(self) -> Array | None:
         """A hair inside those of what is estimated, such as a speed that starts at rest."""
-        bounds = self.direct.matched_bounds[:, : self.estimated] if self.family.has_inequalities else np.zeros(0)
+        limited = self.family.has_inequalities or self.direct.stages
+        bounds = self.direct.matched_bounds[:, : self.estimated] if limited else np.zeros(0)
         if not np.isfinite(bounds).any():
             return None
         return np.asarray(
@@ -83,7 +84,7 @@ class Batch:
 
     @cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.direct, self.recording, self.recording.columns)
+        return Sampler(self.direct, self.recording, self.recording.columns, spread=self.spread)
 
     @cached_property
     def inverse_noise(self) -> Array:

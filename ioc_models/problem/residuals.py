@@ -39,7 +39,7 @@ def serial_correlation(problem: InverseProblem, point: Point) -> float:
     products = squares = 0.0
     for batch, state in zip(problem.batches, point.states):
         for residuals, seen in zip(batch.residuals(state).T, batch.inverse_noise.T > 0):
-            values, trial = residuals[seen], batch.recording.trial[seen]
+            values, trial = residuals[seen], batch.recording.series[seen]
             together = np.ones(max(len(values) - 1, 0), bool) if batch.direct.static else trial[1:] == trial[:-1]
             earlier, later = values[:-1][together], values[1:][together]
             products += earlier @ later

@@ -1,15 +1,22 @@
 """The model's columns at a recording's samples, and their derivatives."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
 
+import casadi as ca
 import numpy as np
 from scipy import sparse
 
 from ioc_models.data.inputs import inputs_at_samples
 from ioc_models.data.recording import Recording
+from ioc_models.declaration.record import stack
+from ioc_models.transcription.collocation import CollocationLayout
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array, Kernel
+
+_AT_KNOT, _NEAR_JUMP = 1e-6, 0.1  # of the recording's duration
+_CLEARLY = 0.1**2  # in squared spreads
 
 
 class Sampler:
@@ -19,26 +26,87 @@ class Sampler:
     Only a static problem has both picks and a reduction.
     """
 
-    def __init__(self, direct: DirectProblem, recording: Recording, columns: tuple[str, ...]) -> None:
-        variables, constants = direct.layout.locate(recording.phase)
-        self.constants = np.hstack([constants, inputs_at_samples(recording)])
+    def __init__(
+        self,
+        direct: DirectProblem,
+        recording: Recording,
+        columns: tuple[str, ...],
+        *,
+        on_grid: bool = False,
+        spread: Array | None = None,
+    ) -> None:
+        """With `on_grid`, the recording's phases are places on the grid, wherever the events are.
+
+        With the recorded columns' `spread`, a sample near a jump is compared with the side that it resembles.
+        """
+        self._recorded, self._spread = recording.values, spread if direct.jumps_in(columns) else None
+        self._latest: tuple[Array, Array, tuple[Array, Array]] | None = None
         self._direct, self._columns, self.trial = direct, columns, recording.trial
-        self.variables = variables + direct.family.size * self.trial[:, None]
         self._shape = (len(self.trial) * len(columns), len(recording) * direct.family.size)
-        owners = direct.owner_positions(columns)
-        self._picks = None if owners is None else direct.layout.picks(owners, variables, self.constants)
+        self._stages, self._phase = None if on_grid else direct.stages, recording.phase
+        self._given = inputs_at_samples(recording)
+        self._picks = None
+        if not self._stages:
+            variables, constants = direct.layout.locate(recording.phase)
+            self._fixed = variables + direct.family.size * self.trial[:, None], np.hstack([constants, self._given])
+            owners = direct.owner_positions(columns)
+            self._picks = None if owners is None else direct.layout.picks(owners, variables, self._fixed[1])
         if self._picks is not None:
             self._flat_picks = self._picks + len(direct.owner_of) * self.trial[:, None]
 
+    def located(self, x: Array, parameters: Array) -> tuple[Array, Array]:
+        """For each sample, the places of the kernel's variables among all trials', and its constants."""
+        if not self._stages:
+            return self._fixed
+        if self._latest is None or self._latest[0] is not x or self._latest[1] is not parameters:
+            times = self._direct.knots(x, parameters)[self.trial]
+            # A sample at an event belongs to the stage before it, and one at the onset to the movement.
+            slack = np.where(np.arange(times.shape[1]), _AT_KNOT, -_AT_KNOT)
+            passed = (self._phase[:, None] > times + slack).sum(axis=1)
+            passed = passed if self._spread is None else self._nearer_sides(x, parameters, times, passed)
+            self._latest = x, parameters, self._in_stages(slice(None), times, passed)
+        return self._latest[2]
+
+    def _in_stages(self, samples: Array | slice, times: Array, passed: Array) -> tuple[Array, Array]:
+        layout = self._direct.layout
+        assert isinstance(layout, CollocationLayout)
+        variables, constants = layout.locate_in_stages(self._phase[samples], times[samples], passed[samples])
+        offsets = self._direct.family.size * self.trial[samples, None]
+        return variables + offsets, np.hstack([constants, self._given[samples]])
+
+    def _nearer_sides(self, x: Array, parameters: Array, times: Array, passed: Array) -> Array:
+        """Otherwise the loss would jump whenever an event crosses a sample, and trap the fit between two."""
+        distances = np.abs(self._phase[:, None] - times)
+        distances[:, [0, -1]] += not self._direct.declaration.rests
+        knot, near = distances.argmin(axis=1), np.flatnonzero(distances.min(axis=1) < _NEAR_JUMP)
+        declared, misses = parameters[self.trial[near], : len(self._direct.parameters)], []
+        for side in (passed, other := np.where(passed > knot, knot, knot + 1)):
+            variables, constants = self._in_stages(near, times, side)
+            values = self.kernel.values(x.take(variables), np.hstack([declared, constants]))[1]
+            misses.append(np.nansum(((values - self._recorded[near]) / self._spread) ** 2, axis=1))
+        sides = passed.copy()
+        sides[near] = np.where(misses[1] < misses[0] - _CLEARLY, other[near], passed[near])
+        return sides
+
+    def kernel_of(self, name: Hashable, expressions: Callable[[], ca.SX]) -> Kernel:
+        """For these functions of time, on the same inputs as the columns'."""
+        direct, layout, stages = self._direct, self._direct.layout, self._stages
+        if stages and isinstance(layout, CollocationLayout):
+            return direct.once(("staged", name), lambda: layout.sampler_in_stages(expressions(), stages))
+        width = self._fixed[1].shape[1]
+        return direct.once(("sampler", name, width), lambda: layout.sampler(expressions(), width))
+
     @cached_property
     def kernel(self) -> Kernel:
-        return self._direct.sampler(self._columns, self.constants.shape[1])
+        columns = self._direct.declaration.columns
+        return self.kernel_of(self._columns, lambda: stack(columns[name] for name in self._columns))
 
     def inputs(self, x: Array, parameters: Array) -> tuple[Array, Array]:
         if self._direct.static:
             return x, parameters
         declared = parameters[:, : len(self._direct.parameters)].take(self.trial, axis=0)
-        return x.take(self.variables), np.concatenate([declared, self.constants], axis=1)
+        variables, constants = self.located(x, parameters)
+        return x.take(variables), np.concatenate([declared, constants], axis=1)
 
     def values(self, x: Array, parameters: Array) -> Array:
         if self._picks is not None:
@@ -50,8 +118,7 @@ class Sampler:
         rows, columns = self.kernel.jacobian_entries
         order = np.argsort(rows, kind="stable")
         lengths = np.tile(np.bincount(rows, minlength=len(self._columns)), len(self.trial))
-        indices = self.variables[:, columns[order]].ravel()
-        return order, indices.astype(np.int32), np.append(0, np.cumsum(lengths)).astype(np.int32)
+        return order, columns[order], np.append(0, np.cumsum(lengths)).astype(np.int32)
 
     def jacobian(self, x: Array, parameters: Array) -> Any:
         """Sparse, by all trials' variables."""
@@ -59,7 +126,8 @@ class Sampler:
             cells = self._shape[0]
             return sparse.csr_array((np.ones(cells), self._flat_picks.ravel(), np.arange(cells + 1)), shape=self._shape)
         nonzeros = self.kernel.first(*self.inputs(x, parameters))[3]
-        order, indices, pointers = self._structure
+        order, columns, pointers = self._structure
+        indices = self.located(x, parameters)[0].take(columns, axis=1).ravel().astype(np.int32)
         return sparse.csr_array((nonzeros.take(order, axis=1).ravel(), indices, pointers), shape=self._shape)
 
     def along(self, x: Array, parameters: Array, dz_dp: Array) -> Array:

@@ -27,7 +27,7 @@ class NoiseTest:
     def _pairs(self, batch: Batch, seen: Array, predicted: Array) -> Iterator[tuple[int, int, Array, Array]]:
         """The kind of neighbourhood, the rank in it, and the pairs of samples: in time, conditions or prediction."""
         if not batch.direct.static:
-            trial = batch.recording.trial[seen]
+            trial = batch.recording.series[seen]
             for lag in range(1, self.neighbours + 1):
                 together = trial[lag:] == trial[:-lag]
                 yield 0, lag - 1, seen[:-lag][together], seen[lag:][together]

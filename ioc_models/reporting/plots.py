@@ -62,8 +62,8 @@ def _series(fit: "Fit", column: str) -> Iterator[tuple[Batch, Array, Array, Arra
     problem = fit.verified.problem
     for whole, all_states in zip(problem.batches, fit.verified.shown.states):
         if column in whole.recording.columns:
-            count = math.ceil((_MOST_ROWS if whole.direct.static else _MOST_TRIALS) / len(problem.batches))
-            trials = whole.evenly(count)
+            most = _MOST_TRIALS if whole.recording.unit == "trial" else _MOST_ROWS
+            trials = whole.evenly(math.ceil(most / len(problem.batches)))
             batch, state, k = whole.take(trials), all_states.take(trials), whole.recording.columns.index(column)
             recording, observed = batch.recording, batch.recording.values[:, k]
             predicted = batch.sampler.values(state.iterates.x, state.parameters)[:, k]
@@ -71,11 +71,16 @@ def _series(fit: "Fit", column: str) -> Iterator[tuple[Batch, Array, Array, Arra
                 yield batch, batch.trials, observed, predicted
                 continue
             free = batch.direct.declaration.duration == "free"
-            times = recording.phase * (1.0 if free else recording.givens[recording.trial, -1])
+            # A plan's givens end with its duration and the time at which it is made.
+            scale, offset = recording.givens[recording.trial, -2:].T if recording.plans else (1.0, 0.0)
+            times = offset + recording.phase * (
+                scale if free or recording.plans else recording.givens[recording.trial, -1]
+            )
             if batch.angles[k]:
                 observed = observed + 2 * np.pi * np.round((predicted - observed) / (2 * np.pi))
-            for parts in zip(*(np.split(values, recording.starts[1:-1]) for values in (times, observed, predicted))):
-                yield batch, parts[0], parts[1], parts[2]
+            shown = np.flatnonzero(~np.isnan(observed) | (not recording.plans))
+            for own in np.split(shown, np.flatnonzero(np.diff(recording.series[shown])) + 1):
+                yield batch, times[own], observed[own], predicted[own]
 
 
 def _abscissa(batch: Batch) -> str:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from ioc_models.errors import listed
 from ioc_models.problem.residuals import is_exact
-from ioc_models.results.solved import visible_columns
 
 if TYPE_CHECKING:
     from ioc_models.result import Fit
@@ -75,7 +74,7 @@ def summary_of(fit: "Fit") -> Summary:
         ("Optimality", f"{optimality.minima} of {optimality.trials} {unit}s are strict local minima"),
     ]
     declarations = [experiment.direct.declaration for experiment in fit.verified.problem.experiments]
-    unrecorded = [name for each in declarations for name in visible_columns(each) if name not in diagnostics.errors]
+    unrecorded = [name for each in declarations for name in each.visible_columns if name not in diagnostics.errors]
     if unrecorded:
         lines.insert(1, ("Not recorded", listed(list(dict.fromkeys(unrecorded)), 12)))
     if fit.ok and (cheaper := diagnostics.cheaper_minima).found:

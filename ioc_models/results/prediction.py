@@ -19,12 +19,14 @@ from ioc_models.inner.sensitivity import response, sensitivity, tangent_at
 from ioc_models.inner.solves import solve_batch, strictly, warm_solve
 from ioc_models.outer.distance import estimate_own_values
 from ioc_models.outer.meshes import resolved
-from ioc_models.problem.binding import at_neutral, batches_of, experiment_of
+from ioc_models.problem.binding import at_neutral, batches_of, experiment_of, whole_batch
+from ioc_models.problem.events import require_order
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.inverse import Batch, InnerState, Point
 from ioc_models.problem.sampling import Sampler
+from ioc_models.results.closed_loop import closed_loop
 from ioc_models.results.neighbours import Neighbours
-from ioc_models.results.solved import Solved, visible_columns
+from ioc_models.results.solved import Solved
 from ioc_models.starts.transfer import joined
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
@@ -61,23 +63,31 @@ class Predictor:
         """`number` is the fit's experiment with this declaration, if there is one."""
         problem = self._problem = verified.problem
         mesh = None if number is None else problem.experiments[number].direct.mesh
-        self.verified, self.experiment = verified, experiment_of(declaration, frame, mesh)
+        self.verified, self.experiment = verified, experiment_of(declaration, frame, mesh, fitted=False)
         index = self.experiment.index(problem.unknowns.position)
         self._spreads = problem.spreads
-        batches = batches_of(0, self.experiment, index, problem.unknowns.settings, self._spreads, problem.noise)
-        fitted, state = joined(problem, verified.shown, number or 0)
-        self._neighbours = None if number is None else Neighbours(fitted, state)
+        settings, direct, recording = problem.unknowns.settings, self.experiment.direct, self.experiment.recording
+        if declaration.horizon:
+            batches = [whole_batch(0, direct, recording, index, settings, self._spreads, problem.noise)]
+        else:
+            batches = batches_of(0, self.experiment, index, settings, self._spreads, problem.noise)
+        directs = () if number is None or declaration.horizon else {batch.direct for batch in batches}
+        fitted = {each: joined(problem, verified.shown, number or 0, each) for each in directs}
+        self._neighbours = {each: Neighbours(*pair) for each, pair in fitted.items() if pair}
         scales = {owner.name: scale for b in problem.batches for owner, scale in zip(b.direct.owners, b.owner_scale)}
         owner_scale = np.array([scales.get(owner.name, 1.0) for owner in self.experiment.direct.owners])
         self._batches = [at_neutral(batch, owner_scale, problem.unknowns.settings) for batch in batches]
         _require_evidence(self.experiment, batches[0].estimated)
 
     def solve(self, values: Array, *, thorough: bool = True) -> Solved:
+        if self.experiment.recording.plans:
+            return closed_loop(self.experiment, self._batches[0], values, thorough=thorough)
         batches, states = [], []
         tolerance = max(_MESH_ERROR * self.verified.diagnostics.relative_error, 1e-5)
         for batch in self._batches:
-            if self._neighbours:
-                state = _approached(batch, *self._neighbours.start(batch, values), thorough)
+            require_order(batch, batch.with_values(values))
+            if neighbours := self._neighbours.get(batch.direct):
+                state = _approached(batch, *neighbours.start(batch, values), thorough)
             else:
                 state = solve_cold(batch, batch.with_values(values))
             if batch.estimated and state.solved.all():
@@ -149,5 +159,5 @@ def predicted_columns(
     """The columns that the fit recorded, and those that a prediction for this experiment fills in."""
     declaration, recorded = experiment.direct.declaration, set(verified.problem.spreads)
     wanted = {*recorded, *find_columns(experiment.frame.columns, declaration.names)}
-    wanted |= set(visible_columns(declaration) if unobserved else ())
-    return recorded, [name for name in declaration.columns if name in wanted] or visible_columns(declaration)
+    wanted |= set(declaration.visible_columns if unobserved else ())
+    return recorded, [name for name in declaration.columns if name in wanted] or declaration.visible_columns

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.data.columns import find_columns
-from ioc_models.declaration.record import Declaration
 from ioc_models.errors import FitError
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.inverse import Batch, InnerState
@@ -44,14 +43,9 @@ class Solved:
         table = np.full((len(self.experiment.frame), len(names)), np.nan)
         for batch, state in zip(self.batches, self.states):
             values = Sampler(batch.direct, batch.recording, tuple(names)).values(state.iterates.x, state.parameters)
-            table[batch.recording.rows] = np.where(state.solved[batch.recording.trial, None], values, np.nan)
+            rows = batch.recording.rows  # a plan's later steps have none
+            table[rows[rows >= 0]] = np.where(state.solved[batch.recording.trial, None], values, np.nan)[rows >= 0]
         return table
-
-
-def visible_columns(declaration: Declaration) -> list[str]:
-    """All but the derivatives of paths."""
-    derivatives = {symbol.name for symbol in declaration.of_kind("path") if symbol.order}
-    return [name for name in declaration.columns if name not in derivatives]
 
 
 def written(experiment: Experiment, names: Sequence[str], table: Array) -> pd.DataFrame:

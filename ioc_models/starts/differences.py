@@ -8,7 +8,7 @@ from functools import partial
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import TIME_VARYING, stack, vector
+from ioc_models.declaration.record import TIME_VARYING, scalars, stack, vector
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.transcription.direct import DirectProblem
@@ -25,6 +25,9 @@ def _graph(direct: DirectProblem) -> tuple[Tape, list[frozenset[int]], int]:
     inequalities = [c.expression for c in declaration.constraints if c.inequality]
     others = [c.expression for c in declaration.constraints if not c.inequality]
     others += [s.definition for s in symbols if s.definition is not None]
+    if direct.stages:  # an event is a place in time, as the middle of a smooth switch is
+        time = declaration.of_kind("phase")[0].sx * direct.stages.times[-1]
+        others += [ca.sign(time - event) for event in scalars(direct.stages.times)[1:-1]]
     try:
         tape = Tape.record(
             vector(symbols), stack([*inequalities, *others, declaration.cost, *declaration.outputs.values()])
@@ -80,12 +83,16 @@ def widths(problem: InverseProblem) -> dict[int, int]:
     }
 
 
+def _slopes(angle: ca.SX, unknowns: ca.SX) -> ca.SX:
+    return ca.gradient(angle, unknowns)
+
+
 def phase_rates(batch: Batch, state: InnerState) -> Iterator[tuple[Array, Array]]:
     """For each sine of an unknown: the positions of its unknowns, and by sample how its argument changes with them."""
-    direct, sampler, width = batch.direct, batch.sampler, batch.sampler.constants.shape[1]
+    direct, sampler = batch.direct, batch.sampler
     for number, (own, angle) in enumerate(direct.once("angles", partial(_angles, direct))):
-        slopes = ca.gradient(angle, vector(direct.unknowns[k] for k in own))
-        kernel = direct.once(("phase rates", number, width), partial(direct.layout.sampler, slopes, width))
+        unknowns = vector(direct.unknowns[k] for k in own)
+        kernel = sampler.kernel_of(("phase rates", number), partial(_slopes, angle, unknowns))
         yield batch.index[:, own], kernel.values(*sampler.inputs(state.iterates.x, state.parameters))[1]
 
 
@@ -117,16 +124,19 @@ def _differences(direct: DirectProblem, local: bool) -> list[tuple[int, ca.SX]]:
     return [(k, difference) for (k, _), difference in zip(found, steps)]
 
 
+def _roots(direct: DirectProblem, differences: list[tuple[int, ca.SX]]) -> ca.SX:
+    pairs = ((direct.unknowns[k].sx, difference) for k, difference in differences)
+    return stack(unknown - difference / ca.gradient(difference, unknown) for unknown, difference in pairs)
+
+
 def roots_at(problem: InverseProblem, point: Point, *, local: bool = True) -> Array:
     """By sample and unknown, the value that makes a location's difference zero there, or NaN if it is none."""
     tables = []
     for batch, state in zip(problem.batches, point.states):
-        direct, sampler, width = batch.direct, batch.sampler, batch.sampler.constants.shape[1]
+        direct, sampler = batch.direct, batch.sampler
         tables.append(np.full((len(sampler.trial), len(point.values)), np.nan))
         if found := direct.once(("differences", local), partial(_differences, direct, local)):
-            symbols = [direct.unknowns[k].sx for k, _ in found]
-            roots = stack(s - difference / ca.gradient(difference, s) for s, (_, difference) in zip(symbols, found))
-            kernel = direct.once(("roots", local, width), partial(direct.layout.sampler, roots, width))
+            kernel = sampler.kernel_of(("roots", local), partial(_roots, direct, found))
             positions = np.broadcast_to(batch.index, (len(batch), batch.shared))[:, [k for k, _ in found]][
                 sampler.trial
             ]

@@ -43,10 +43,8 @@ def sample_of(problem: InverseProblem, trials: int = 8, rows: int = 400) -> tupl
             if len(batch.index) > 1
             else np.zeros(len(batch), int)
         )
-        count = max(
-            (rows if batch.direct.static else trials) // siblings // (groups.max() + 1),
-            rows // 10 if batch.direct.static else 3,
-        )
+        short = batch.recording.unit != "trial"
+        count = max((rows if short else trials) // siblings // (groups.max() + 1), rows // 10 if short else 3)
         members = (np.flatnonzero(groups == group) for group in range(groups.max() + 1))
         places.append(np.unique(np.concatenate([m[np.linspace(0, len(m) - 1, count).astype(int)] for m in members])))
     if 2 * sum(map(len, places)) > sum(map(len, problem.batches)):

@@ -62,14 +62,15 @@ def hidden_postures(problem: InverseProblem, *, outputs_only: bool = False) -> d
     return postures
 
 
-def _interpolated(batch: Batch, neutral: Array) -> tuple[Array, bool]:
+def _interpolated(batch: Batch, neutral: Array, parameters: Array) -> tuple[Array, bool]:
     direct, recording = batch.direct, batch.recording
     values = np.empty((len(batch), len(direct.layout.nodes), len(direct.owners)))
     values[:] = neutral
     counts, seen = np.zeros(len(direct.owners)), batch.cells_by_column
+    phases = direct.phases_of_nodes(parameters)
     for k, owner in enumerate(direct.owners):
         if owner.name in recording.columns:
-            column = recording.interpolate(owner.name, direct.layout.nodes, extend=True)
+            column = recording.interpolate(owner.name, phases, extend=True)
             np.copyto(values[:, :, k], column, where=~np.isnan(column))
             counts[k] = seen[recording.columns.index(owner.name)]
     return values, direct.layout.observed_exactly(recording.phase, counts, len(batch))
@@ -130,7 +131,8 @@ def reconstruct(
         parameters, starts = batch.parameters.copy(), matched_values(direct, batch.recording, neutral)
         parameters[:, batch.estimates] = starts[:, : batch.estimated]
         batch = replace(batch, parameters=parameters)
-    parameters, (at_nodes, exact) = batch.with_values(values), _interpolated(batch, neutral)
+    parameters = batch.with_allowed_estimates(batch.with_values(values))
+    at_nodes, exact = _interpolated(batch, neutral, parameters)
     x = direct.variables_from(at_nodes, parameters, positive_or(batch.owner_scale))
     x = _with_pinned_states(batch, x, parameters) if direct.has_dynamics else x
     x, values = with_plausible_dynamics(batch, x, values, free & ~unknowns.guessed, unknowns.restrictions)

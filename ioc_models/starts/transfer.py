@@ -7,6 +7,7 @@ import numpy as np
 
 from ioc_models.data.inputs import inputs_at
 from ioc_models.data.recording import Recording
+from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.inner.solves import solve_batch
 from ioc_models.kkt_residual.stationarity import Stationarity
 from ioc_models.outer.continuation import exact_solution
@@ -18,11 +19,15 @@ from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array, Iterates
 
 
-def joined(problem: InverseProblem, point: Point, experiment: int) -> tuple[Batch, InnerState]:
-    """All of an experiment's trials as one batch, in their original order."""
+def joined(
+    problem: InverseProblem, point: Point, experiment: int, like: DirectProblem
+) -> tuple[Batch, InnerState] | None:
+    """An experiment's trials as one batch. Where a discrete agent's differ in length, those as long as `like`."""
     pairs = [(b, s) for b, s in zip(problem.batches, point.states) if b.experiment == experiment]
-    if len(pairs) == 1:
-        return pairs[0]
+    if pairs and isinstance(pairs[0][0].direct.declaration.transcription, Discrete):
+        pairs = [(b, s) for b, s in pairs if np.array_equal(b.direct.layout.nodes, like.layout.nodes)]
+    if len(pairs) < 2:
+        return pairs[0] if pairs else None
     batches, states = [b for b, _ in pairs], [s for _, s in pairs]
     trials = np.concatenate([b.trials for b in batches])
     batch = replace(
@@ -60,7 +65,9 @@ def resampled(old: Batch, state: InnerState, new: Batch) -> Array:
     """The new transcription's variables that follow the old trajectories, trial for trial."""
     direct, nodes = new.direct, new.direct.layout.nodes
     shared = [k for k, owner in enumerate(direct.owners) if owner.name in old.direct.declaration.columns]
-    sampler = Sampler(old.direct, at_phases(old.recording, nodes), tuple(direct.owners[k].name for k in shared))
+    sampler = Sampler(
+        old.direct, at_phases(old.recording, nodes), tuple(direct.owners[k].name for k in shared), on_grid=True
+    )
     values = np.tile(direct.neutral_values, (len(new), len(nodes), 1))
     values[:, :, shared] = sampler.values(state.iterates.x, state.parameters).reshape(len(new), len(nodes), -1)
     return direct.variables_from(values, new.parameters, new.owner_scale)
@@ -71,8 +78,8 @@ def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem,
     states = []
     for batch in problem.batches:
         state = batch.at_recording(values)
-        if batch.experiment < len(old_problem.experiments):
-            old, old_state = joined(old_problem, old_point, batch.experiment)
+        if fitted := joined(old_problem, old_point, batch.experiment, batch.direct):
+            old, old_state = fitted
             same_kind = old.direct.static == batch.direct.static and old.recording.labels.is_unique
             places = old.recording.labels.get_indexer(batch.recording.labels) if same_kind else np.full(len(batch), -1)
             known = np.flatnonzero(places >= 0)

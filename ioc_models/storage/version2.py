@@ -1,5 +1,6 @@
 """Format version 2, which is written today. It holds all that a fit worked out, so that reading it solves nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,18 +16,17 @@ from ioc_models.methods.projection import Projection
 from ioc_models.methods.search import Search
 from ioc_models.problem.binding import bind
 from ioc_models.problem.geometry import geometry_of
-from ioc_models.problem.inverse import InnerState, InverseProblem, Point
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.uniqueness import Uniqueness
 from ioc_models.record import Step
-from ioc_models.starts.transfer import joined
 from ioc_models.storage.tables import cell_from_plain, cell_to_plain, table_from_plain, table_to_plain
 from ioc_models.transcription.mesh import Mesh
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Identifiability
 from ioc_models.verification.verdict import Verified
-from ioc_solvers import Iterates
+from ioc_solvers import Array, Iterates
 
 _METHODS: dict[str, Any] = {
     kind.__name__: kind for kind in (Search, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
@@ -65,25 +65,38 @@ def _method(name: str, options: dict[str, Any] | None) -> object:
     return None if options is None else _METHODS[name](**options)
 
 
-def _solutions(state: InnerState) -> dict[str, Any]:
-    iterates = state.iterates
-    arrays = {"x": iterates.x, "multipliers": iterates.multipliers, "active": iterates.active}
-    return {"parameters": state.parameters, "solved": state.solved, **arrays}
+def _by_trial(batches: Sequence[Batch], arrays: Sequence[Array]) -> Array:
+    """In the order of the trials. Those with fewer steps than the longest are padded with zeros."""
+    table = np.zeros((sum(map(len, batches)), max(part.shape[1] for part in arrays)), arrays[0].dtype)
+    for batch, part in zip(batches, arrays):
+        table[batch.trials, : part.shape[1]] = part
+    return table
+
+
+def _solutions(batches: Sequence[Batch], states: Sequence[InnerState]) -> dict[str, Any]:
+    arrays = {key: [getattr(state.iterates, key) for state in states] for key in ("x", "multipliers", "active")}
+    tables = {key: _by_trial(batches, parts) for key, parts in arrays.items()}
+    solved = _by_trial(batches, [state.solved[:, None] for state in states])[:, 0]
+    return {"parameters": _by_trial(batches, [state.parameters for state in states]), "solved": solved, **tables}
 
 
 def _experiment(verified: Verified, number: int, table: Any) -> dict[str, Any]:
-    problem = verified.problem
-    batch, state = joined(problem, verified.point, number)
+    own = [k for k, batch in enumerate(verified.problem.batches) if batch.experiment == number]
+    batches = [verified.problem.batches[k] for k in own]
+    fitted, shown = (_solutions(batches, [point.states[k] for k in own]) for point in (verified.point, verified.shown))
     return {
-        "model": to_text(batch.direct.declaration),
-        "mesh": (mesh := batch.direct.mesh) and [mesh.breaks, mesh.degree, mesh.holds],
-        "data": table(problem.experiments[number].frame),
-        "estimated": batch.estimated,
-        "noise": list(zip(batch.recording.columns, batch.noise.tolist())),
-        "reconstruction": {"x": batch.observed, "parameters": batch.parameters},
-        "scales": np.vstack([np.tile(b.owner_scale, (len(b), 1)) for b in problem.batches if b.experiment == number]),
-        "fitted": _solutions(state),
-        "shown": None if verified.shown is verified.point else _solutions(joined(problem, verified.shown, number)[1]),
+        "model": to_text(batches[0].direct.declaration),
+        "mesh": (mesh := batches[0].direct.mesh) and [mesh.breaks, mesh.degree, mesh.holds],
+        "data": table(verified.problem.experiments[number].frame),
+        "estimated": batches[0].estimated,
+        "noise": list(zip(batches[0].recording.columns, batches[0].noise.tolist())),
+        "reconstruction": {
+            "x": _by_trial(batches, [batch.observed for batch in batches]),
+            "parameters": _by_trial(batches, [batch.parameters for batch in batches]),
+        },
+        "scales": _by_trial(batches, [batch.owner_scale[None] for batch in batches]),
+        "fitted": fitted,
+        "shown": None if verified.shown is verified.point else shown,
     }
 
 
@@ -145,8 +158,11 @@ def _point(problem: InverseProblem, content: dict[str, Any], key: str) -> Point:
     for batch in problem.batches:
         saved = content["experiments"][batch.experiment]
         arrays = saved[key] or saved["fitted"]
-        iterates = Iterates(arrays["x"], arrays["multipliers"], arrays["active"])
-        state = InnerState(arrays["parameters"], iterates, arrays["solved"]).take(batch.trials)
+        size, rows = batch.family.size, batch.family.row_count
+        iterates = Iterates(arrays["x"][:, :size], arrays["multipliers"][:, :rows], arrays["active"][:, :rows])
+        state = InnerState(arrays["parameters"][:, : batch.parameters.shape[1]], iterates, arrays["solved"]).take(
+            batch.trials
+        )
         if (
             state.iterates.x.shape != (len(batch), batch.family.size)
             or state.parameters.shape != batch.parameters.shape
@@ -190,7 +206,8 @@ def read(content: dict[str, Any], table: Any = table_from_plain) -> Saved:
     problem, batches, rows = bound(content, table), [], content["rows"]
     for batch in problem.batches:
         saved = content["experiments"][batch.experiment]
-        observed, parameters = (saved["reconstruction"][key][batch.trials] for key in ("x", "parameters"))
+        widths = {"x": batch.family.size, "parameters": batch.parameters.shape[1]}
+        observed, parameters = (saved["reconstruction"][key][batch.trials, :width] for key, width in widths.items())
         batches.append(
             replace(batch, observed=observed, parameters=parameters, owner_scale=saved["scales"][batch.trials[0]])
         )

@@ -8,9 +8,10 @@ from dataclasses import replace
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import Constraint, stack, vector
+from ioc_models.declaration.record import Constraint, scalars, stack, vector
 from ioc_models.transcription.layout import Finite, repeated_rows, single
 from ioc_models.transcription.mesh import Mesh, Radau
+from ioc_models.transcription.stages import Stages
 from ioc_models.transcription.system import ON_GRID, System, earliness
 from ioc_solvers import Array, Iterates, Kernel, Pattern
 
@@ -90,19 +91,19 @@ class CollocationLayout:
         rows: list[Constraint] = point_rows * len(self._weights)
         patterns = [self._points(len(point_rows), len(rows) + len(lowered.once))]
         if lowered.once or scheme.at_start or not lowered.terminal.is_constant():
-            phases = np.union1d(0.0, lowered.phases)
+            phases = np.union1d(0.0, [symbol.phase for symbol in lowered.samples])
             pieces, places = mesh.place(phases, ON_GRID)
             kernel, used = scheme.ends(phases, places)
             pattern = single(kernel, np.append(self._windows(pieces), self._constants)[used], len(rows))
             nodes = np.abs(self.nodes - phases[:, None]).argmin(axis=1)
-            patterns.append(replace(pattern, parameters=self._parameters(nodes[None])))
+            patterns.append(replace(pattern, parameters=self.system.parameters_at(nodes[None])))
         rows += lowered.once + scheme.at_start
         if scheme.per_stretch:
             held = self._index[begins, self._states.shape[1] :][:, : len(scheme.held)]
             variables = np.hstack([held, np.tile(self._constants, (len(held), 1))])
             targets = len(rows) + np.arange(len(held) * len(scheme.per_stretch)).reshape(len(held), -1)
             nothing = np.zeros((len(held), 0), int)
-            patterns.append(Pattern(scheme.stretch, variables, nothing, targets, self._parameters(nothing)))
+            patterns.append(Pattern(scheme.stretch, variables, nothing, targets, self.system.parameters_at(nothing)))
             rows += scheme.per_stretch * len(held)
         self.finite = Finite(patterns, rows, self.system.owners, owner_of, bounded=True)
 
@@ -126,14 +127,8 @@ class CollocationLayout:
         variables = np.hstack([self._index[1:], others.reshape(count, -1)])
         data = np.column_stack([self.nodes[1:], self._weights, slopes.reshape(count, -1)])
         shared = after_once + np.arange(-len(self.system.lowered.integrals), 0)
-        parameters = self._parameters(np.arange(1, count + 1)[:, None])
+        parameters = self.system.parameters_at(np.arange(1, count + 1)[:, None])
         return Pattern(self._scheme.point, variables, data, repeated_rows(count, each, shared), parameters)
-
-    def _parameters(self, nodes: Array) -> Array | None:
-        """For each row of nodes: the declared parameters, and the inputs at those nodes, which follow them."""
-        declared, inputs = self.system.lowered.parameters.numel(), len(self.system.lowered.inputs)
-        own = (declared + inputs * nodes[:, :, None] + np.arange(inputs)).reshape(len(nodes), nodes.shape[1] * inputs)
-        return np.hstack([np.tile(np.arange(declared), (len(nodes), 1)), own]) if inputs else None
 
     def _windows(self, pieces: Array) -> Array:
         """The coefficients of each of these pieces, in the order of `Scheme.interpolated`."""
@@ -156,8 +151,10 @@ class CollocationLayout:
 
     def locate(self, phases: Array) -> tuple[Array, Array]:
         pieces, places = self.mesh.place(phases, earliness(phases * self.mesh.holds))
-        variables = np.hstack([self._windows(pieces), np.tile(self._constants, (len(phases), 1))])
-        return variables, np.column_stack([phases, self._scheme.weights(places)])
+        return self._variables_of(pieces), np.column_stack([phases, self._scheme.weights(places)])
+
+    def _variables_of(self, pieces: Array) -> Array:
+        return np.hstack([self._windows(pieces), np.tile(self._constants, (len(pieces), 1))])
 
     def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:
         return None
@@ -167,6 +164,29 @@ class CollocationLayout:
         window, signals = self._scheme.interpolated(weights)
         values = ca.substitute(expressions, vector(lowered.signals), signals)
         data = stack([lowered.parameters, lowered.phase, weights, vector(lowered.inputs)])
+        return Kernel(stack([window, vector(lowered.constants)]), data, ca.SX(0), values)
+
+    def locate_in_stages(self, phases: Array, times: Array, passed: Array) -> tuple[Array, Array]:
+        """As `locate`, for phases of a recording. `times` are the knots', of which each counts as past `passed`."""
+        mesh, count = self.mesh, times.shape[1] - 1
+        stage = (passed - 1).clip(0, count - 1)
+        begin, end = np.take_along_axis(times, stage[:, None] + [0, 1], axis=1).T
+        shares = np.where(passed == stage + 1, np.nan_to_num((phases - begin) / (end - begin)), passed > 0)
+        pieces = np.searchsorted(mesh.starts, (stage + shares.clip(1e-7, 1 - 1e-7)) / count) - 1
+        flags = passed[:, None] > np.arange(count + 1)
+        return self._variables_of(pieces), np.column_stack([phases, mesh.starts[pieces], mesh.lengths[pieces], flags])
+
+    def sampler_in_stages(self, expressions: ca.SX, stages: Stages) -> Kernel:
+        """At rest the states stay as they are, and the controls are zero."""
+        lowered, radau, (phase, start, length) = self.system.lowered, self._scheme.radau, scalars(ca.SX.sym("at", 3))
+        passed = ca.SX.sym("passed", len(stages.knots))
+        place = stages.placed(phase, passed)
+        weights = stack(basis.symbolic((place - start) / length) for basis in (radau.states, radau.inputs))
+        window, signals = self._scheme.interpolated(weights)
+        signals *= stack(passed[0] - passed[-1] if s in self.system.controls else ca.SX(1) for s in lowered.signals)
+        expressions = stages.on_grid(expressions, passed[1:-1, 0])
+        values = ca.substitute([expressions], [vector(lowered.signals), lowered.phase], [signals, place])[0]
+        data = stack([lowered.parameters, phase, start, length, passed, vector(lowered.inputs)])
         return Kernel(stack([window, vector(lowered.constants)]), data, ca.SX(0), values)
 
     def observed_exactly(self, phases: Array, counts: Array, trials: int) -> bool:

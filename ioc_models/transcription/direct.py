@@ -1,17 +1,18 @@
 """The direct problem: the one form that everything downstream works on."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cached_property
 
 import casadi as ca
 import numpy as np
 
 from ioc_models import caps
-from ioc_models.declaration.record import TIME_VARYING, Declaration, Derived, stack, vector
-from ioc_models.declaration.transcriptions import BSplinePath, Collocation, PolynomialPath, Shooting
+from ioc_models.declaration.record import SIGNALS, TIME_VARYING, Declaration, Derived, stack, vector
+from ioc_models.declaration.transcriptions import BSplinePath, Collocation, Discrete, PolynomialPath, Shooting
 from ioc_models.transcription.collocation import CollocationLayout, Scheme
 from ioc_models.transcription.layout import Layout
-from ioc_models.transcription.lowering import PARAMETERS, Lowered, lower, open_bounds
+from ioc_models.transcription.lowering import PARAMETERS, Lowered, lowered_once, open_bounds
 from ioc_models.transcription.mesh import Mesh
 from ioc_models.transcription.paths import PathLayout
 from ioc_models.transcription.shooting import ShootingLayout
@@ -24,24 +25,34 @@ _MOST_FIRST_PIECES = 64
 _HELD_DEGREE = 3  # of order five, one above RK4
 
 
+def _continuous_mesh(lowered: Lowered, steps: int) -> Mesh:
+    """With about as many nodes as there are steps."""
+    degree = Collocation().degree
+    return Mesh.first(degree, lowered.phases, min(steps // degree, _MOST_FIRST_PIECES))
+
+
 def _first_mesh(lowered: Lowered) -> Mesh | None:
     match lowered.declaration.transcription:
         case Collocation(int(pieces), degree, hold):
             return Mesh.even(pieces, degree, lowered.phases, hold=hold)
         case Collocation(None, degree):
             return Mesh.first(degree, lowered.phases)
+        case Shooting(steps) if lowered.stages:
+            return _continuous_mesh(lowered, steps)
         case Shooting(steps, "rk4", hold) if hold or lowered.declaration.of_kind("algebraic", "input"):
             return Mesh.even(steps, _HELD_DEGREE, lowered.phases, hold=True)
     return None
 
 
-def _layout(lowered: Lowered, mesh: Mesh | None) -> Layout:
+def _layout(lowered: Lowered, mesh: Mesh | None, steps: int) -> Layout:
     transcription = lowered.declaration.transcription
     if mesh:
         rule = mesh.degree, bool(mesh.holds)
         return CollocationLayout(lowered.declaration.once(rule, lambda: Scheme(System(lowered), *rule)), mesh)
     if isinstance(transcription, Shooting):
-        return ShootingLayout(lowered, transcription)
+        return ShootingLayout(lowered, transcription.steps, euler=transcription.integrator == "euler")
+    if isinstance(transcription, Discrete):
+        return ShootingLayout(lowered, transcription.horizon or steps, euler=True)
     if isinstance(transcription, PolynomialPath | BSplinePath):
         return PathLayout(lowered, transcription)
     return StaticLayout(lowered)
@@ -53,11 +64,11 @@ class DirectProblem:
     Givens that vary come last, with a value at each of the layout's nodes.
     """
 
-    def __init__(self, declaration: Declaration, mesh: Mesh | None = None) -> None:
-        """A `mesh` replaces the grid that collocation or RK4 begins with."""
-        lowered = self._lowered = declaration.once("lowered", lambda: lower(declaration))
+    def __init__(self, declaration: Declaration, mesh: Mesh | None = None, steps: int = 1) -> None:
+        """A `mesh` replaces the grid that collocation or RK4 begins with. `steps` are those of a discrete trial."""
+        lowered = self._lowered = lowered_once(declaration)
         self.declaration, self.roles, self.mesh = declaration, lowered.roles, mesh or _first_mesh(lowered)
-        self.layout = _layout(lowered, self.mesh)
+        self.layout, self.stages, self._steps = _layout(lowered, self.mesh, steps), lowered.stages, steps
         finite = self.layout.finite
         self.owners, self.owner_of, self.reduction, self.rows = (
             finite.owners,
@@ -66,7 +77,11 @@ class DirectProblem:
             finite.rows,
         )
         size = self.reduction.basis.shape[1] if self.reduction else len(self.owner_of)
-        bounds = open_bounds(self.owners)
+        # The coefficients of a state that jumps leave its jumps out, so that only its rows can bound it.
+        jumping = self._jumping = (
+            declaration.symbols_in(stack(jump.definition for jump in self.stages.jumps)) if self.stages else []
+        )
+        bounds = open_bounds([replace(s, lower=-np.inf, upper=np.inf) if s in jumping else s for s in self.owners])
         low, high = (b[self.owner_of] for b in bounds) if finite.bounded else np.full((2, size), [[-np.inf], [np.inf]])
         inequality = np.array([row.inequality for row in self.rows], bool)
         assembly = Assembly(finite.patterns, size, len(self.rows), dense=self.reduction is not None)
@@ -75,11 +90,11 @@ class DirectProblem:
         self.unknowns = declaration.of_kind("unknown")
 
     @staticmethod
-    def of(declaration: Declaration, mesh: Mesh | None = None) -> "DirectProblem":
+    def of(declaration: Declaration, mesh: Mesh | None = None, steps: int = 1) -> "DirectProblem":
         """Only the first mesh's is kept, since every fit ends on meshes of its own."""
         if mesh:
             return DirectProblem(declaration, mesh)
-        return declaration.once("direct problem", lambda: DirectProblem(declaration))
+        return declaration.once(("direct problem", steps), lambda: DirectProblem(declaration, steps=steps))
 
     @property
     def static(self) -> bool:
@@ -88,7 +103,7 @@ class DirectProblem:
     @property
     def has_dynamics(self) -> bool:
         """Whether its variables are states and controls along a grid."""
-        return isinstance(self.declaration.transcription, Shooting | Collocation)
+        return isinstance(self.declaration.transcription, Shooting | Collocation | Discrete)
 
     @property
     def refines(self) -> bool:
@@ -98,20 +113,19 @@ class DirectProblem:
 
     def once(self, key: Hashable, build: Callable[[], Derived]) -> Derived:
         """Keeps what the meshes of one degree have in common."""
-        return self.declaration.once((key, self.mesh and (self.mesh.degree, bool(self.mesh.holds))), build)
+        return self.declaration.once((key, self._steps, self.mesh and (self.mesh.degree, bool(self.mesh.holds))), build)
 
     @property
     def undecided_steps(self) -> int:
         """The steps of a declaration that leaves open whether the agent holds its controls, and otherwise zero."""
         match self.declaration.transcription:
-            case Shooting(steps, "rk4", False):
+            case Shooting(steps, "rk4", False) if not self.stages:
                 return steps
         return 0
 
     def continuous(self) -> "DirectProblem":
         """The same agent with controls that vary within its undecided steps, on about as many nodes."""
-        degree = Collocation().degree
-        mesh = Mesh.first(degree, self._lowered.phases, min(self.undecided_steps // degree, _MOST_FIRST_PIECES))
+        mesh = _continuous_mesh(self._lowered, self.undecided_steps)
         return (
             self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh)) if self.undecided_steps else self
         )
@@ -143,7 +157,7 @@ class DirectProblem:
     @cached_property
     def angular(self) -> Array:
         """Which owners the dynamics repeat in, with a period of 2π."""
-        rates = stack(symbol.definition for symbol in self.declaration.of_kind("state"))
+        rates = stack(self._lowered.rates.values())
         symbols = self.declaration.symbols
         points = np.tile(0.5 + np.random.default_rng(0).random(len(symbols)), (len(self.owners) + 1, 1))
         points[1:] += 2 * np.pi * np.array([[owner is symbol for symbol in symbols] for owner in self.owners])
@@ -171,22 +185,48 @@ class DirectProblem:
         return np.array([places[name] for name in columns], int) if places.keys() >= set(columns) else None
 
     def sampler(self, columns: tuple[str, ...], constants: int) -> Kernel:
-        expressions = self.declaration.columns
-        return self.once(
-            ("sampler", columns, constants),
-            lambda: self.layout.sampler(stack(expressions[name] for name in columns), constants),
-        )
+        """At places on the grid. Under events those are not the phases, and a state is without its jumps."""
+        expressions = stack(self.declaration.columns[name] for name in columns)
+        return self.once(("sampler", columns, constants), lambda: self.layout.sampler(expressions, constants))
+
+    def jumps_in(self, columns: tuple[str, ...]) -> bool:
+        """Whether some of these columns may jump at an event, or at the edge of a rest."""
+        if not self.stages:
+            return False
+        held = self.declaration.symbols_in(stack(self.declaration.columns[name] for name in columns))
+        continuous = set(System(self._lowered).states) - set(self._jumping)
+        return any(symbol.kind in (*SIGNALS, "stage") and symbol not in continuous for symbol in held)
+
+    @cached_property
+    def _knots(self) -> Compiled:
+        assert self.stages
+        times = ca.densify(self.stages.recorded_times())
+        return Compiled([vector(self._lowered.constants), self._lowered.parameters], [times])
+
+    def knots(self, x: Array | None, parameters: Array) -> Array:
+        """For each trial, the recording's phases at its onset, its events and its end. Without `x`, at the guesses."""
+        count = len(self._lowered.constants)
+        constants = np.tile(self.neutral_values, (len(parameters), 1)) if x is None else x
+        return self._knots(constants[:, constants.shape[1] - count :], parameters[:, : len(self.parameters)])[0]
+
+    def phases_of_nodes(self, parameters: Array) -> Array:
+        """In the recording: one row for all trials or, under events, for each."""
+        if not self.stages:
+            return self.layout.nodes
+        hats = [np.interp(self.layout.nodes, self.stages.knots, hat) for hat in np.eye(len(self.stages.knots))]
+        return np.asarray(self.knots(None, parameters) @ hats)
 
     @cached_property
     def neutral_values(self) -> Array:
         """A value for each owner where nothing is known: its guess, or the nearest to zero that is well inside."""
-        values = []
+        values, stages = [], self.stages
+        phases = {f"phase of {e.name}": stages.guesses[e.order] for e in stages.events} if stages else {}
         for symbol in self.owners:
             margin = min(0.1 * (symbol.upper - symbol.lower), 1.0)
             inside = (
                 0.0 if symbol.lower < 0 < symbol.upper else np.clip(0, symbol.lower + margin, symbol.upper - margin)
             )
-            values.append(inside if np.isnan(symbol.guess) else symbol.guess)
+            values.append(phases.get(symbol.name, inside) if np.isnan(symbol.guess) else symbol.guess)
         return np.array(values)
 
     def variables_from(self, values: Array, parameters: Array, owner_scale: Array) -> Array:

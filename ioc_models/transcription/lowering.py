@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import SIGNALS, TIME_VARYING, Constraint, Declaration, Symbol, stack, vector
+from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import ModelError, listed
 from ioc_models.transcription.roles import Roles, find_roles
+from ioc_models.transcription.stages import Stages
 from ioc_solvers import Array
 
 PARAMETERS = ("unknown", "estimated", "matched", "given", "duration", "setting")
@@ -36,6 +38,8 @@ class Lowered:
     along: list[Constraint]
     once: list[Constraint]
     roles: Roles
+    rates: Mapping[Symbol, ca.SX] = field(default_factory=dict)  # of the declared states
+    stages: Stages | None = None  # with them, the phase is the place on the grid, and the duration is its pace
 
     @property
     def inputs(self) -> list[Symbol]:
@@ -49,7 +53,8 @@ class Lowered:
 
     @property
     def phases(self) -> list[float]:
-        return sorted({symbol.phase for symbol in self.samples})
+        """Where the mesh has to break."""
+        return sorted({*(symbol.phase for symbol in self.samples), *(self.stages.knots[1:-1] if self.stages else ())})
 
     def at_samples(self, signals: Mapping[float, ca.SX]) -> tuple[ca.SX, ca.SX]:
         """The terminal cost and the rows of `once`, given the signals and then the inputs at each of `phases`."""
@@ -98,7 +103,11 @@ def _require_index_one(declaration: Declaration, along: list[Constraint]) -> Non
             )
 
 
-def lower(declaration: Declaration) -> Lowered:
+def lowered_once(declaration: Declaration) -> Lowered:
+    return declaration.once("lowered", lambda: _lower(declaration))
+
+
+def _lower(declaration: Declaration) -> Lowered:
     signals, variables = declaration.of_kind(*SIGNALS), declaration.of_kind("variable")
     parameters = vector(declaration.of_kind(*PARAMETERS))
     constraints = [*declaration.constraints, *_bounds(signals + variables)]
@@ -123,9 +132,11 @@ def lower(declaration: Declaration) -> Lowered:
         )
     if not signals:
         raise ModelError("The trajectory has nothing that varies in time. Declare m.state and m.control, or m.path.")
+    step = declaration.transcription.step if isinstance(declaration.transcription, Discrete) else 0.0
     lacking = [symbol.name for symbol in signals if symbol.kind == "state" and symbol.definition is None]
     if lacking:
-        raise ModelError(f"The state {listed(lacking)} has no dynamics. Call m.dynamics(state, rate).")
+        call = "m.update(state, following)" if step else "m.dynamics(state, rate)"
+        raise ModelError(f"The state {listed(lacking)} has no dynamics. Call {call}.")
 
     varies = [any(s.kind in TIME_VARYING for s in declaration.symbols_in(c.expression)) for c in constraints]
     along = [constraint for constraint, flag in zip(constraints, varies) if flag]
@@ -151,28 +162,50 @@ def lower(declaration: Declaration) -> Lowered:
     samples, helpers = [], []
     for symbol in declaration.of_kind("at"):
         if symbol in nested:
-            copy = Symbol(symbol.name, "at", ca.SX.sym(symbol.name), definition=symbol.definition, phase=symbol.phase)
+            copy = replace(symbol, sx=ca.SX.sym(symbol.name))
             once.append(Constraint(f"value at phase {symbol.phase:g}", symbol.sx - copy.sx, inequality=False))
             helpers.append(symbol)
             samples.append(copy)
         else:
             samples.append(symbol)
     once += [Constraint("integral", -symbol.sx, inequality=False) for symbol in integrals]
+    clock = declaration.of_kind("phase")[0]
     duration = next(s.sx for s in declaration.of_kind("duration", "variable") if s.name == "duration")
-    constants = variables + helpers + integrals
-    phase = declaration.of_kind("phase")[0].sx
-    return Lowered(
+    rates = {s: (s.definition - s.sx) / step if step else s.definition for s in signals if s.definition is not None}
+    lowered = Lowered(
         declaration,
         parameters,
         signals,
-        constants,
+        variables + helpers + integrals,
         integrals,
         samples,
-        phase,
-        duration,
+        clock.sx,
+        duration if clock.definition is None else clock.definition,
         running,
         terminal,
         along,
         once,
         find_roles(declaration, parameters),
+        rates,
+    )
+    return _in_stages(lowered) if declaration.has_stages else lowered
+
+
+def _in_stages(lowered: Lowered) -> Lowered:
+    stages = Stages(lowered.declaration, lowered.duration)
+
+    def on_grid(symbol: Symbol) -> Symbol:
+        phase = float(stages.knots[symbol.order]) if symbol.order else symbol.phase
+        return replace(symbol, definition=stages.on_grid(stack([symbol.definition])), phase=phase)
+
+    return replace(
+        lowered,
+        integrals=[*map(on_grid, lowered.integrals)],
+        samples=[*map(on_grid, lowered.samples)],
+        duration=stages.pace,
+        running=stages.on_grid(lowered.running),
+        along=[replace(c, expression=stages.on_grid(c.expression)) for c in lowered.along],
+        once=stages.order + lowered.once,
+        rates={state: stages.on_grid(rate) for state, rate in lowered.rates.items()},
+        stages=stages,
     )

@@ -1,11 +1,14 @@
 """The pieces of a trial's duration that collocation works on, and the polynomials within each."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+import casadi as ca
 import numpy as np
 from numpy.polynomial import legendre
 
+from ioc_models.declaration.record import stack
 from ioc_solvers import Array
 
 _FIRST_PIECES = 8
@@ -23,6 +26,13 @@ class Lagrange:
         series = legendre.legder(self.series, order, scl=2)
         values = legendre.legvander(2 * places - 1, len(series) - 1) @ series
         return np.where(np.abs(values) < 1e-11, 0.0, values)
+
+    def symbolic(self, place: ca.SX) -> ca.SX:
+        others = (np.delete(self.places, k).tolist() for k in range(len(self.places)))
+        return stack(
+            math.prod(((place - other) / (own - other) for other in rest), start=ca.SX(1))
+            for own, rest in zip(self.places.tolist(), others)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,8 @@ def _written_out(declaration: Declaration, expression: ca.SX) -> ca.SX:
             duration = declaration.columns["duration"]
             arguments *= stack(duration if s.kind == "integral" else ca.SX(1) for s in functionals)
         expression = ca.substitute(expression, vector(functionals), arguments)
-    return expression
+    events = declaration.of_kind("stage")  # the agent may decide how long a stage lasts
+    return ca.substitute(expression, vector(events), vector(events) * stack(event.definition for event in events))
 
 
 def find_roles(declaration: Declaration, parameters: ca.SX) -> Roles:
@@ -47,7 +48,7 @@ def find_roles(declaration: Declaration, parameters: ca.SX) -> Roles:
         present = held(expressions)
         return np.array([symbol in present for symbol in unknowns], bool)
 
-    rates = [symbol.definition for symbol in declaration.of_kind("state")]
+    rates = [symbol.definition for symbol in declaration.of_kind("state", "stage")]
     in_cost, in_outputs = flags([declaration.cost]), flags(list(declaration.outputs.values()))
     in_equalities = flags(rates + [c.expression for c in declaration.constraints if not c.inequality])
     in_inequalities = flags([c.expression for c in declaration.constraints if c.inequality])

@@ -1,12 +1,12 @@
 """Multiple shooting. The coefficients are (state, control) for each step, the last state, then the constants."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import Constraint, stack, vector
-from ioc_models.declaration.transcriptions import Shooting
 from ioc_models.transcription.layout import Finite, repeated_rows, single
 from ioc_models.transcription.lowering import Lowered
 from ioc_models.transcription.system import ON_GRID, System, earliness
@@ -15,10 +15,8 @@ from ioc_solvers.arrays import positive_or
 
 
 class ShootingLayout:
-    def __init__(self, lowered: Lowered, shooting: Shooting) -> None:
-        self._lowered = lowered
-        self._steps = steps = shooting.steps
-        self.euler = shooting.integrator == "euler"
+    def __init__(self, lowered: Lowered, steps: int, *, euler: bool) -> None:
+        self._lowered, self._steps, self.euler = lowered, steps, euler
         self.system = system = System(lowered)
         states, controls = system.states, system.controls
         self._state, self._control, self._constants = vector(states), vector(controls), vector(lowered.constants)
@@ -35,13 +33,17 @@ class ShootingLayout:
         following = ca.SX.sym("next", len(states))
         stage_rows = system.dynamics + lowered.along
         rows = stack([following - reached, *(c.expression for c in lowered.along), sums[1:, 0]])
-        data = ca.vertcat(lowered.parameters, lowered.phase)
+        data = stack([lowered.parameters, vector(lowered.inputs), lowered.phase])
         stage = Kernel(stack([self._local(), following]), data, sums[0], rows)
         index = self._index(np.arange(steps + 1))
         first_once = steps * len(stage_rows)
         shared = first_once + len(lowered.once) + np.arange(-len(lowered.integrals), 0)
         variables = np.hstack([index[:-1], index[1:, : len(states)]])
-        patterns = [Pattern(stage, variables, self.nodes[:-1, None], repeated_rows(steps, len(stage_rows), shared))]
+        targets, parameters = (
+            repeated_rows(steps, len(stage_rows), shared),
+            system.parameters_at(np.arange(steps)[:, None]),
+        )
+        patterns = [Pattern(stage, variables, self.nodes[:-1, None], targets, parameters)]
 
         # The last node has no control of its own, so only constraints on the states reach it.
         last = system.constraints_without(controls)
@@ -106,18 +108,21 @@ class ShootingLayout:
         phases = sorted({*lowered.phases, 1.0})
         nodes, beyond = self._split(np.array(phases))
         locals_ = [ca.SX.sym("node", width) for _ in phases]
-        signals, declared, ordered = {}, vector(lowered.signals), stack([self._state, self._control])
-        for phase, node, fraction, local in zip(phases, nodes, beyond, locals_):
+        inputs = [ca.SX.sym("input", len(lowered.inputs)) for _ in phases]
+        signals, declared = {}, vector(lowered.signals + lowered.inputs)
+        ordered = stack([self._state, self._control, vector(lowered.inputs), lowered.phase])
+        for phase, node, fraction, local, given in zip(phases, nodes, beyond, locals_, inputs):
             values = declared
             if fraction:
                 values = ca.substitute(declared, self._state, self._advance(float(fraction), ca.SX(0, 1))[0])
-            signals[phase] = ca.substitute([values], [ordered, lowered.phase], [local, ca.SX(self.nodes[node])])[0]
+            signals[phase] = ca.substitute(values, ordered, stack([local, given, ca.SX(self.nodes[node])]))
         cost, rows = lowered.at_samples({phase: signals[phase] for phase in lowered.phases})
         if last:
             final = stack(constraint.expression for constraint in last)
             rows = stack([rows, *ca.substitute([final], [declared, lowered.phase], [signals[1.0], ca.SX(1)])])
-        kernel = Kernel(stack([*locals_, self._constants]), lowered.parameters, cost, rows)
-        return single(kernel, np.append(self._index(nodes)[:, :width], self._constant_index), first_row)
+        kernel = Kernel(stack([*locals_, self._constants]), stack([lowered.parameters, *inputs]), cost, rows)
+        pattern = single(kernel, np.append(self._index(nodes)[:, :width], self._constant_index), first_row)
+        return replace(pattern, parameters=self.system.parameters_at(nodes[None]))
 
     def coefficients(self, values: Array) -> Array:
         states, controls, _ = self._sizes
@@ -129,17 +134,17 @@ class ShootingLayout:
         return self._index(nodes), np.column_stack([self.nodes[nodes], *([beyond] if beyond.any() else [])])
 
     def picks(self, owners: Array, variables: Array, constants: Array) -> Array | None:
-        return variables[:, owners] if constants.shape[1] == 1 else None
+        return variables[:, owners] if constants.shape[1] == 1 + len(self._lowered.inputs) else None
 
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
         lowered = self._lowered
         data = [lowered.parameters, lowered.phase]
-        if constants == 2:  # between nodes, the integrator itself takes a shorter step
+        if constants == 2 + len(lowered.inputs):  # between nodes, the integrator itself takes a shorter step
             beyond = ca.SX.sym("beyond")
             moved = [self._advance(beyond, ca.SX(0, 1))[0], lowered.phase + beyond]
             expressions = ca.substitute([expressions], [self._state, lowered.phase], moved)[0]
             data.append(beyond)
-        return Kernel(self._local(), stack(data), ca.SX(0), expressions)
+        return Kernel(self._local(), stack([*data, vector(lowered.inputs)]), ca.SX(0), expressions)
 
     def observed_exactly(self, phases: Array, counts: Array, trials: int) -> bool:
         needed = np.repeat([self._steps + 1, self._steps, 1], self._sizes) * trials

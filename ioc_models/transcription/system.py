@@ -10,7 +10,7 @@ from ioc_models.transcription.lowering import Lowered
 from ioc_solvers import Array, Kernel
 
 ON_GRID = 1e-7  # in steps
-_CLOCK_ERROR = 0.05  # in sampling intervals; times at 120 Hz that are rounded to milliseconds are off by 0.04
+CLOCK_ERROR = 0.05  # in sampling intervals; times at 120 Hz that are rounded to milliseconds are off by 0.04
 
 
 class System:
@@ -19,7 +19,7 @@ class System:
     def __init__(self, lowered: Lowered) -> None:
         self.lowered, signals = lowered, lowered.signals
         paths = {symbol.name: symbol.sx for symbol in signals if symbol.kind == "path"}
-        rates = {s: paths.get(f"{s.name}'") if s.kind == "path" else s.definition for s in signals}
+        rates = {s: paths.get(f"{s.name}'") if s.kind == "path" else lowered.rates.get(s) for s in signals}
         self.states = [symbol for symbol in signals if rates[symbol] is not None]
         self.algebraics = [symbol for symbol in signals if symbol.kind == "algebraic"]
         self.controls = [symbol for symbol in signals if rates[symbol] is None and symbol.kind != "algebraic"]
@@ -39,6 +39,12 @@ class System:
         """Those that hold at every instant, and in which none of these stands."""
         absent, declaration = set(symbols), self.lowered.declaration
         return [c for c in self.lowered.along if absent.isdisjoint(declaration.symbols_in(c.expression))]
+
+    def parameters_at(self, nodes: Array) -> Array | None:
+        """For each row of nodes: the declared parameters, and the inputs at those nodes, which follow them."""
+        declared, inputs = self.lowered.parameters.numel(), len(self.lowered.inputs)
+        own = (declared + inputs * nodes[:, :, None] + np.arange(inputs)).reshape(len(nodes), nodes.shape[1] * inputs)
+        return np.hstack([np.tile(np.arange(declared), (len(nodes), 1)), own]) if inputs else None
 
     @cached_property
     def midpoint_rule(self) -> Kernel:
@@ -72,5 +78,5 @@ def earliness(positions: Array) -> float:
     if not (gaps > 0).any():
         return ON_GRID
     interval = min(float(np.median(gaps[gaps > 0])), 1.0)
-    near = np.abs(positions - np.round(positions)) < _CLOCK_ERROR * interval
-    return _CLOCK_ERROR * interval if near.mean() > 0.75 * interval else ON_GRID
+    near = np.abs(positions - np.round(positions)) < CLOCK_ERROR * interval
+    return CLOCK_ERROR * interval if near.mean() > 0.75 * interval else ON_GRID
