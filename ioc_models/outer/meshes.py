@@ -3,10 +3,12 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ioc_models import caps
+from ioc_models.declaration.record import stack
 from ioc_models.errors import TrustWarning
 from ioc_models.inner.solves import solve_batch, warm_solve
 from ioc_models.outer.continuation import exact_solution
@@ -16,11 +18,13 @@ from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.sampling import Sampler
 from ioc_models.transcription.collocation import CollocationLayout
 from ioc_models.transcription.direct import DirectProblem
+from ioc_models.transcription.lowering import lowered_once
 from ioc_solvers import Array
 
 ROUNDS = 12
 _SMOOTH = 0.01  # of the roughest piece's share of the error; a piece below it stays whole
 _KINKED = 0.03  # in spreads; a piece as rough as this holds a kink or a jump, which halving resolves too slowly
+_EXCESS = 1e-3  # of an inequality between nodes, as a share of the range of its value
 _UNSETTLED = (
     "The trajectories still changed on the finest mesh that could be solved. A control that costs nothing can "
     "chatter or grow without end: give it a small cost, or state ioc.Collocation(pieces=...)."
@@ -69,6 +73,18 @@ def _samples(batch: Batch, state: InnerState) -> Array:
     return np.asarray(sampler.values(state.iterates.x, state.parameters) / batch.owner_scale[named])
 
 
+def _keeps_limits(batch: Batch, state: InnerState) -> bool:
+    """Whether the inequalities hold at the samples too, which lie between the nodes."""
+    if not (limits := lowered_once(batch.direct.declaration).limits):
+        return True
+    sampler = Sampler(batch.direct, batch.recording, ())
+    rows = sampler.kernel_of("limits", partial(stack, limits)).values(
+        *sampler.inputs(state.iterates.x, state.parameters)
+    )[1]
+    rows = rows[state.solved[sampler.trial]]
+    return not (rows.max(axis=0) > _EXCESS * np.ptp(rows, axis=0) + 1e-9).any()
+
+
 def resolved(batch: Batch, state: InnerState, tolerance: float, *, warn: bool = True) -> tuple[Batch, InnerState]:
     """On the first mesh whose samples a finer one changes by less than `tolerance`, as a root mean square.
 
@@ -87,11 +103,13 @@ def resolved(batch: Batch, state: InnerState, tolerance: float, *, warn: bool = 
             break
         fine_samples = _samples(other, fine)
         change = (fine_samples - samples)[solved[batch.recording.trial]]
-        if (size := np.sqrt(np.mean(change**2))) < tolerance:
+        if (size := np.sqrt(np.mean(change**2))) < tolerance and _keeps_limits(batch, state):
             return batch, state
         if size > max(last, 1.0):  # a control is turning into an impulse
             break
         batch, state, samples, last = other, fine, fine_samples, size
+    if last < tolerance:
+        return batch, state
     if not warn:
         return batch, replace(state, solved=np.zeros(len(batch), bool))
     warnings.warn(_UNSETTLED, TrustWarning, stacklevel=2)

@@ -1,7 +1,7 @@
 """Sorts a declaration into what holds at every instant and what holds once per trial."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import casadi as ca
@@ -39,6 +39,7 @@ class Lowered:
     once: list[Constraint]
     roles: Roles
     rates: Mapping[Symbol, ca.SX] = field(default_factory=dict)  # of the declared states
+    limits: Sequence[ca.SX] = ()  # the inequalities among `along`, as they were declared
     stages: Stages | None = None  # with them, the phase is the place on the grid, and the duration is its pace
 
     @property
@@ -187,6 +188,7 @@ def _lower(declaration: Declaration) -> Lowered:
         once,
         find_roles(declaration, parameters),
         rates,
+        [constraint.expression for constraint in along if constraint.inequality],
     )
     return _in_stages(lowered) if declaration.has_stages else lowered
 

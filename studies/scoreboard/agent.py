@@ -4,6 +4,7 @@ import casadi as ca
 import numpy as np
 import pandas as pd
 
+_SUBSTEPS = 4
 _IPOPT = {"print_level": 0, "sb": "yes", "tol": 1e-10, "max_iter": 2000, "bound_relax_factor": 0}
 
 
@@ -13,13 +14,14 @@ def solved(opti):
 
 
 class Agent:
-    """One trial by multiple shooting with RK4. Add constraints and guesses through `opti`, `x`, `u` and `duration`.
+    """One trial in continuous time, by RK4 on several steps between each two samples.
 
+    Add constraints through `opti`, `x`, `u` and `duration`.
     `equations(x, u, t)` returns the states' rates and the running cost. Without a `duration`, the agent chooses it.
     """
 
-    def __init__(self, states, controls, equations, steps, duration=None):
-        self.opti, self._names = ca.Opti(), [*states, *controls]
+    def __init__(self, states, controls, equations, intervals, duration=None):
+        self.opti, self._names, steps = ca.Opti(), [*states, *controls], intervals * _SUBSTEPS
         self.x, self.u = self.opti.variable(len(states), steps + 1), self.opti.variable(len(controls), steps)
         self.duration = self.opti.variable() if duration is None else duration
         self._phases = np.linspace(0, 1, steps + 1)
@@ -34,13 +36,20 @@ class Agent:
         self.opti.subject_to(self.x[:, 1:] == reached)
         self.integral = ca.sum2(costs)
 
+    def guess(self, variables, values):
+        """A number, or evenly spaced values for each row."""
+        rows, places = np.atleast_2d(values), np.linspace(0, 1, variables.shape[1])
+        spread = np.array([np.interp(places, np.linspace(0, 1, len(row)), row) for row in rows])
+        self.opti.set_initial(variables, np.broadcast_to(spread, variables.shape))
+
     def demonstrate(self, cost):
-        """The minimum that IPOPT reaches, with a row for each node. The last has no controls."""
+        """The minimum that IPOPT reaches. A control is the mean of the steps on either side, so the ends have none."""
         self.opti.minimize(cost)
         solution = solved(self.opti)
         x, u = (np.reshape(solution.value(each), each.shape) for each in (self.x, self.u))
-        table = pd.DataFrame(np.vstack([x, np.c_[u, np.full(len(u), np.nan)]]).T, columns=self._names)
-        return table.assign(time=self._phases * float(solution.value(ca.MX(self.duration))))
+        u = np.pad((u[:, 1:] + u[:, :-1]) / 2, ((0, 0), (1, 1)), constant_values=np.nan)
+        table = pd.DataFrame(np.vstack([x, u]).T, columns=self._names)
+        return table.assign(time=self._phases * float(solution.value(ca.MX(self.duration)))).iloc[::_SUBSTEPS]
 
 
 def as_trials(tables, columns):

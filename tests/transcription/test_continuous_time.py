@@ -8,6 +8,7 @@ from scipy.integrate import solve_bvp
 from scipy.linalg import expm
 
 import ioc_models as ioc
+from studies.pontryagin import AGENTS
 
 SWING = {"damping": 0.3, "miss": 0.7, "haste": 0.2, "effort": 0.1}
 
@@ -197,3 +198,53 @@ def test_a_cost_without_a_minimum_in_continuous_time_is_pointed_out():
     m.minimize(m.integral(x**2))
     with pytest.warns(ioc.TrustWarning, match="still changed on the finest mesh"):
         ioc.solve(m)
+
+
+@pytest.mark.parametrize("name", ["Van der Pol", "stiff actuator", "bounded cart"])
+def test_rk4_steps_give_way_to_continuous_time(name):
+    agent = AGENTS[name]
+    fit = ioc.fit(agent.model(ioc.Shooting()), agent.recordings())
+    assert fit.estimates.to_dict() == pytest.approx(agent.truth, rel=1e-4)
+    assert "held" not in fit.diagnostics.record.set_index("name").outcome["grid"]
+
+
+def test_a_staircase_that_the_data_show_is_kept():
+    m = regulator(ioc.Shooting(10))
+    data = ioc.solve(m, {"w": 4.0}, {"x": [1.0, -2.0, 0.5, 1.5, -1.0], "duration": 3.0})
+    data[["x", "u"]] += np.random.default_rng(0).normal(0, 0.01, (len(data), 2))
+    fit = ioc.fit(m, data)
+    assert fit.estimates["w"] == pytest.approx(4.0, rel=0.02)
+    assert fit.diagnostics.explained
+
+
+def test_a_stated_hold_is_not_replaced():
+    fit = ioc.fit(regulator(ioc.Shooting(30, hold=True)), regulated())
+    assert abs(fit.estimates["w"] - 4) > 0.2
+
+
+def test_the_intervals_cover_both_grids_where_the_data_cannot_choose():
+    data = regulated().drop(columns="u").iloc[np.arange(186) % 31 % 3 == 0]
+    data = data.assign(x=data.x + np.random.default_rng(0).normal(0, 0.002, len(data)))
+    held = ioc.fit(regulator(ioc.Shooting(10, hold=True)), data).estimates["w"]
+    fit = ioc.fit(regulator(ioc.Shooting(10)), data)
+    lower, upper = fit.intervals().loc["w"]
+    assert lower < min(held, 4.0) < max(held, 4.0) < upper
+    assert "also cover Shooting" in str(fit)
+
+
+def test_a_cost_that_is_a_total_derivative_is_undetermined():
+    m = ioc.Trajectory(ioc.Shooting(20))
+    x, u = m.state("x"), m.control("u")
+    m.dynamics(x, u)
+    m.match([m.at_start(x), m.at_end(x)])
+    m.minimize(m.integral(m.unknown("w", lower=0) * x**2 + m.unknown("null", -1, 1, 0.1) * ca.cos(3 * x) * u + u**2))
+    estimates = ioc.fit(m, regulated()).estimates
+    assert estimates["w"] == pytest.approx(4.0, rel=1e-4)
+    assert np.isnan(estimates["null"])
+
+
+def test_limits_hold_between_the_nodes_of_a_prediction():
+    agent = AGENTS["bounded cart"]
+    data = agent.recordings()
+    data[["x0", "x1"]] += np.random.default_rng(0).normal(0, 0.05, (len(data), 2))
+    assert ioc.fit(agent.model(), data).predict(agent.recordings(301)).u0.abs().max() < 1.002

@@ -44,8 +44,8 @@ def record_saver(random):
     def trial(household):
         agent = Agent(["wealth"], ["spending"], lambda x, u, t: saver(x, u, t, household, p), 50, 50.0)
         agent.opti.subject_to([agent.x[0] == household[2], agent.x >= 0, agent.u >= 0.1])
-        agent.opti.set_initial(agent.x, 1)
-        agent.opti.set_initial(agent.u, household[0])
+        agent.guess(agent.x, 1)
+        agent.guess(agent.u, household[0])
         # Late marginal utilities are small beside the solver's tolerance.
         table = agent.demonstrate(1e3 * (agent.integral - legacy(agent.x[-1], p)))
         return table.assign(wage=household[0], interest=household[1], inheritance=household[2])
@@ -83,8 +83,8 @@ def record_reactor(random):
         agent = Agent(SPECIES, ["temperature"], lambda x, u, t: reactor(x, u, p), 30, duration)
         start = random.uniform([1500, 0], [3000, 100])
         agent.opti.subject_to([agent.x[:, 0] == start, agent.opti.bounded(300, agent.u, 355)])
-        agent.opti.set_initial(agent.x, 1000)
-        agent.opti.set_initial(agent.u, 330)
+        agent.guess(agent.x, 1000)
+        agent.guess(agent.u, 330)
         tables.append(agent.demonstrate(agent.integral - agent.x[1, -1]))
     return p, as_trials(tables, [*SPECIES, "temperature"])
 

@@ -36,7 +36,7 @@ def record_fishery(random):
         agent = Agent(["prey", "predator"], ["effort"], lambda x, u, t: fishery(x, u, p), 48, 18.0)
         start = random.uniform([0.25, 0.3], [0.6, 1.6])
         agent.opti.subject_to([agent.x[:, 0] == start, agent.opti.bounded(0, agent.u, 1)])
-        agent.opti.set_initial(agent.x, 1)
+        agent.guess(agent.x, 1)
         tables.append(agent.demonstrate(agent.integral))
     return p, as_trials(tables, ["prey", "effort"])
 
@@ -74,7 +74,7 @@ def record_sedation(random):
     def trial(patient):
         agent = Agent(COMPARTMENTS, ["infusion"], lambda x, u, t: sedation(x, u, patient, p), 40, 20.0)
         agent.opti.subject_to([agent.x[:, 0] == 0, agent.opti.bounded(0, agent.u, p["pump_limit"])])
-        agent.opti.set_initial(agent.x, p["potency"])  # with no drug, the response is flat
+        agent.guess(agent.x, p["potency"])  # with no drug, the response is flat
         table = agent.demonstrate(agent.integral)
         return table.assign(alertness=alertness(table["brain"], p), volume=patient[0], target=patient[1])
 
@@ -108,8 +108,8 @@ def record_colony(random):
     for season in random.uniform(90, 160, 6):
         agent = Agent(["workers", "queens"], ["share"], lambda x, u, t: (colony(x, u, p), 0), 30, season)
         agent.opti.subject_to([agent.x[:, 0] == [random.uniform(10, 40), 0], agent.opti.bounded(0, agent.u, 1)])
-        agent.opti.set_initial(agent.x, 100)
-        agent.opti.set_initial(agent.u, 0.5)
+        agent.guess(agent.x, 100)
+        agent.guess(agent.u, 0.5)
         tables.append(agent.demonstrate(-agent.x[1, -1]))
     return p, as_trials(tables, ["workers", "queens"])
 

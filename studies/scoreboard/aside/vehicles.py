@@ -41,8 +41,8 @@ def record_lander(random):
         opti, x, u = agent.opti, agent.x, agent.u
         opti.subject_to([x[:, 0] == start, x[:4, -1] == 0, agent.duration >= 1])
         opti.subject_to([opti.bounded(IDLE_THRUST, u[0, :], p["most_thrust"]), opti.bounded(-1.2, u[1, :], 1.2)])
-        opti.set_initial(x, np.linspace(start, [0, 0, 0, 0, start[4]], 31).T)
-        opti.set_initial(u[0, :], 2e4)
+        agent.guess(x, np.linspace(start, [0, 0, 0, 0, start[4]], 31).T)
+        agent.guess(u[0, :], 2e4)
         opti.set_initial(agent.duration, 60)
         tables.append(agent.demonstrate(agent.integral).assign(wet_mass=start[4]))
     return p, as_trials(tables, [*LANDER_SEEN, "wet_mass"])
@@ -86,7 +86,7 @@ def record_ferry(random):
         opti.subject_to([x[:, 0] == ends[0], x[:, -1] == ends[1], clearance(x[0, :], x[1, :], p) >= 0])
         guess = np.linspace(*ends, 26).T
         guess[1] += np.sign(lane) * np.sin(np.linspace(0, np.pi, 26))  # each lane keeps to its own side
-        opti.set_initial(x, guess)
+        agent.guess(x, guess)
         tables.append(agent.demonstrate(agent.integral).assign(departure=departure, arrival=arrival))
     return p, as_trials(tables, ["east", "north", "departure", "arrival"])
 
@@ -193,8 +193,8 @@ def record_rider(random):
         opti, x, start = agent.opti, agent.x, [0, random.uniform(7, 11), random.uniform(1e3, 4e3)]
         opti.subject_to([x[:, 0] == start, x[0, -1] == course[0], agent.duration >= 1])
         opti.subject_to([x[1, :] >= 1, opti.bounded(0, x[2, :], p["capacity"]), agent.u >= 0])
-        opti.set_initial(x, np.linspace(start, [course[0], 11, p["capacity"]], 41).T)
-        opti.set_initial(agent.u, p["critical_power"])
+        agent.guess(x, np.linspace(start, [course[0], 11, p["capacity"]], 41).T)
+        agent.guess(agent.u, p["critical_power"])
         opti.set_initial(agent.duration, course[0] / 11)
         return agent.demonstrate(agent.integral).assign(warm_up=start[2], **dict(zip(COURSE, course)))
 

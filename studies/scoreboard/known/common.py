@@ -25,7 +25,7 @@ def agent_from(start, controls, equations, p, steps, duration=None):
     agent = Agent(list(start), controls, partial(equations, p=p), steps, duration)
     values = np.array(list(start.values()), float)
     agent.opti.subject_to(agent.x[:, 0] == values)
-    agent.opti.set_initial(agent.x, np.tile(values[:, None], steps + 1))
+    agent.guess(agent.x, values[:, None])
     return agent
 
 

@@ -21,7 +21,7 @@ def reservoir(level, release, t, p):
 
 def declare_reservoir():
     """A weir evens out an ungauged inflow that pulses four to seven times a day, and keeps below a flood level."""
-    m = ioc.Trajectory(ioc.Shooting(48), duration=86400.0)
+    m = ioc.Trajectory(duration=86400.0)
     level, release = m.state("level"), m.control("release", lower=0)
     m.unknown(["inflow", "surge", "frequency", "area", "head", "crest"], lower=0)
     m.unknown("shift")
@@ -52,7 +52,7 @@ def growth(capital, consumption, t, p):
 
 def declare_growth():
     """Economies save as in Ramsey's model, and foresee a lasting fall in productivity whose year is unknown."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=40.0)
+    m = ioc.Trajectory(duration=40.0)
     capital, consumption = m.state("capital", lower=0), m.control("consumption", lower=0)
     m.unknown(["productivity", "onset", "aversion", "impatience"], lower=0)
     m.unknown("elasticity", 0, 1)
@@ -69,7 +69,7 @@ def record_growth(random):
     for bequest in random.uniform(2, 5, 4):
         agent = agent_from(uniform(random, capital=(1.5, 9)), ["consumption"], growth, truth, 40, 40.0)
         agent.opti.subject_to([agent.u >= 0, agent.x >= 0, agent.x[-1] == bequest])
-        agent.opti.set_initial(agent.u, 1)
+        agent.guess(agent.u, 1)
         tables.append(agent.demonstrate(agent.integral).assign(bequest=bequest))
     return truth, as_trials(tables, ["capital", "consumption", "bequest"])
 

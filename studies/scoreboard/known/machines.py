@@ -19,7 +19,7 @@ def pendulum(x, torque, t, p):
 
 def declare_pendulum():
     """A motor too weak to lift a pendulum pumps it up over several swings."""
-    m = ioc.Trajectory(ioc.Shooting(50), duration=7.0)
+    m = ioc.Trajectory(duration=7.0)
     x, torque = m.state(["angle", "spin"]), m.control("torque", -2, 2)
     m.unknown(["stiffness", "damping", "height"], lower=0)
     m.match(m.at_start(x), estimate=True)
@@ -35,7 +35,7 @@ def record_pendulum(random):
         agent = agent_from(start, ["torque"], pendulum, truth, 50, 7.0)
         agent.opti.subject_to([agent.x[:, -1] == [top, 0], agent.opti.bounded(-2, agent.u, 2)])
         phase = np.linspace(0, 1, 51)
-        agent.opti.set_initial(agent.x[0, :], top * phase * np.cos(4 * np.pi * (1 - phase)))
+        agent.guess(agent.x[0, :], top * phase * np.cos(4 * np.pi * (1 - phase)))
         tables.append(agent.demonstrate(agent.integral).assign(top=top))
     return truth, as_trials(tables, ["angle", "spin", "torque", "top"])
 
@@ -49,7 +49,7 @@ def cart_pole(x, force, t, p):
 
 def declare_cart_pole():
     """A cart swings up a pole. Its encoders give no velocities."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=2.0)
+    m = ioc.Trajectory(duration=2.0)
     x, force = m.state(CART), m.control("force")
     m.unknown(["cart", "bob", "length", "centring", "calm"], lower=0)
     m.match(m.at_start(x), estimate=True)
@@ -64,7 +64,7 @@ def record_cart_pole(random):
         start = uniform(random, position=(-0.5, 0.5), angle=(-0.6, 0.6), speed=(-0.3, 0.3), spin=(-1, 1))
         agent = agent_from(start, ["force"], cart_pole, truth, 30, 2.0)
         agent.opti.subject_to(agent.x[:, -1] == [goal, np.pi, 0, 0])
-        agent.opti.set_initial(agent.x[1, :], np.linspace(start["angle"], np.pi, 31))
+        agent.guess(agent.x[1, :], np.linspace(start["angle"], np.pi, 31))
         tables.append(agent.demonstrate(agent.integral).assign(goal=goal))
     return truth, as_trials(tables, ["position", "angle", "force", "goal"])
 
@@ -80,7 +80,7 @@ def load_travel(position, angle, p):
 
 def declare_crane():
     """An overhead crane sets down a swinging load at rest. Only the load's travel is recorded."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=10.0)
+    m = ioc.Trajectory(duration=10.0)
     x, push = m.state(CART), m.control("push")
     m.unknown(["rope", "sway", "haste"], lower=0)
     m.output("load", load_travel(x[0], x[1], m))
@@ -114,7 +114,7 @@ def slider(angle):
 
 def declare_slider_crank():
     """An unbalanced crank positions a slider, which alone is recorded. The crank may be above or below its shaft."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=1.5)
+    m = ioc.Trajectory(duration=1.5)
     x, torque = m.state(["angle", "spin"]), m.control("torque")
     m.unknown(["unbalance", "friction", "tracking"], lower=0)
     m.given("goal")
@@ -147,7 +147,7 @@ def motor(x, voltage, t, p):
 
 def declare_motor():
     """A small DC motor on a 12 V supply changes speed. Its current is not recorded."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=0.08)
+    m = ioc.Trajectory(duration=0.08)
     x, voltage = m.state(["speed", "current"]), m.control("voltage", -12, 12)
     m.unknown(["constant", "friction", "inertia", "inductance", "heat", "supply"], lower=0)
     m.given("setpoint")
@@ -174,7 +174,7 @@ def cantilever(x, force, t, p):
 
 def declare_cantilever():
     """An actuator stills a small cantilever that rings for five to nine periods, in SI units."""
-    m = ioc.Trajectory(ioc.Shooting(50), duration=0.01)
+    m = ioc.Trajectory(duration=0.01)
     x, force = m.state(["deflection", "velocity"]), m.control("force")
     m.unknown(["mass", "stiffness", "damping", "effort"], lower=0)
     m.match(m.at_start(x), estimate=True)

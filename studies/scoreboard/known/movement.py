@@ -67,7 +67,7 @@ def pursuit(x, push, t, p):
 
 def declare_pursuit():
     """A hand follows an unrecorded target that swings to and fro, five to nine times in a trial."""
-    m = ioc.Trajectory(ioc.Shooting(50), duration=8.0)
+    m = ioc.Trajectory(duration=8.0)
     x, push = m.state(["position", "speed"]), m.control("push")
     m.unknown(["amplitude", "frequency", "viscosity", "effort"], lower=0)
     m.unknown("lead")
@@ -94,7 +94,7 @@ def double_step(x, command, t, p):
 
 def declare_double_step():
     """A hand aims at one target and, from an unknown moment, at another. The muscles lag behind their command."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=1.6)
+    m = ioc.Trajectory(duration=1.6)
     x, command = m.state(["position", "speed", "force"]), m.control("command")
     m.unknown(["switch", "calm", "effort"], lower=0)
     m.given(["first", "second"])

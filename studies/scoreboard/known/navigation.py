@@ -42,7 +42,7 @@ def clear_of_pillar(x, p):
 
 def declare_pillar():
     """An omnidirectional robot crosses a hall, on either side of a round pillar that is not on the map."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=5.0)
+    m = ioc.Trajectory(duration=5.0)
     x, u = m.state(PLACE + VELOCITY), m.control(PUSH)
     m.unknown(["friction", "haste", "radius"], lower=0)
     m.unknown(["pillar_x", "pillar_y"])
@@ -61,7 +61,7 @@ def record_pillar(random):
         given = labelled(start, goal)
         agent = agent_from(dict(zip(PLACE + VELOCITY, [*start, 0, 0])), PUSH, rover, truth | given, 30, 5.0)
         agent.opti.subject_to([agent.x[:, -1] == [*goal, 0, 0], clear_of_pillar(agent.x, truth)])
-        agent.opti.set_initial(agent.x[:2, :], detour(start, goal, 2 * side * left, 31))
+        agent.guess(agent.x[:2, :], detour(start, goal, 2 * side * left, 31))
         tables.append(agent.demonstrate(agent.integral).assign(**given))
     return truth, as_trials(tables, PLACE + VELOCITY + ENDS)
 
@@ -110,7 +110,7 @@ def pedestrian(x, u, t, p):
 
 def declare_pedestrian():
     """Pedestrians keep out of the personal space of a bystander, whom the tracker does not see."""
-    m = ioc.Trajectory(ioc.Shooting(25), duration=7.0)
+    m = ioc.Trajectory(duration=7.0)
     x, u = m.state(PLACE + VELOCITY), m.control(PUSH)
     m.unknown(["economy", "unease", "space"], lower=0)
     m.unknown(["bystander_x", "bystander_y"])
@@ -128,7 +128,7 @@ def record_pedestrian(random):
         velocity = (goal - start) / 7 + random.normal(0, 0.15, 2)
         agent = agent_from(dict(zip(PLACE + VELOCITY, [*start, *velocity])), PUSH, pedestrian, truth, 25, 7.0)
         agent.opti.subject_to(agent.x[:2, -1] == goal)
-        agent.opti.set_initial(agent.x[:2, :], detour(start, goal, 1.5 * side * left, 26))
+        agent.guess(agent.x[:2, :], detour(start, goal, 1.5 * side * left, 26))
         tables.append(agent.demonstrate(agent.integral).assign(**labelled(start, goal)))
     return truth, as_trials(tables, PLACE + ENDS[2:])
 

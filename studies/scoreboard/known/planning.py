@@ -18,7 +18,7 @@ def epidemic(x, distancing, t, p):
 
 def declare_epidemic():
     """Cities of a million trade distancing against illness in an SIR epidemic. The susceptible are not counted."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=100.0)
+    m = ioc.Trajectory(duration=100.0)
     x, distancing = m.state(["susceptible", "infected"]), m.control("distancing", 0, 0.3)
     m.unknown(["contact", "recovery", "burden"], lower=0)
     m.match(m.at_start(x), estimate=True)
@@ -45,7 +45,7 @@ def house(x, heat, t, p):
 
 def declare_house():
     """A heat pump warms a house ahead of a dearer tariff, whose hour and price are unknown."""
-    m = ioc.Trajectory(ioc.Shooting(36), duration=18.0)
+    m = ioc.Trajectory(duration=18.0)
     x, heat = m.state("temperature"), m.control("heat", 0, 8)
     m.unknown(["leak", "capacity", "surcharge", "onset", "wear", "comfort"], lower=0)
     m.unknown("setpoint")

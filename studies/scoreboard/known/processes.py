@@ -19,7 +19,7 @@ def batch_reactor(x, temperature, t, p):
 
 def declare_batch_reactor():
     """A batch's temperature favours the middle product of two Arrhenius reactions in series, in SI units."""
-    m = ioc.Trajectory(ioc.Shooting(30))
+    m = ioc.Trajectory()
     x, temperature = m.state(["reactant", "product"]), m.control("temperature", 298, 398)
     m.unknown(["forming_factor", "forming_energy", "spoiling_factor", "spoiling_energy", "heating"], lower=0)
     m.match(m.at_start(x[0]), estimate=True)
@@ -35,7 +35,7 @@ def record_batch_reactor(random):
         start = {"reactant": random.uniform(600, 1400), "product": 0}
         agent = agent_from(start, ["temperature"], batch_reactor, truth, 30, duration)
         agent.opti.subject_to(agent.opti.bounded(298, agent.u, 398))
-        agent.opti.set_initial(agent.u, 330)
+        agent.guess(agent.u, 330)
         tables.append(agent.demonstrate(agent.integral - agent.x[1, -1]))
     return truth, as_trials(tables, ["reactant", "product", "temperature"])
 
@@ -50,7 +50,7 @@ def fermenter(x, feed, t, p):
 
 def declare_fermenter():
     """A fed-batch culture is grown on a sugar that inhibits it in excess. Sugar and volume are not recorded."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=12.0)
+    m = ioc.Trajectory(duration=12.0)
     x, feed = m.state(["biomass", "sugar", "volume"], lower=0), m.control("feed", lower=0)
     m.unknown(["growth", "saturation", "inhibition", "conversion", "pumping"], lower=0)
     m.match(m.at_start(x[0]), estimate=True)
@@ -66,7 +66,7 @@ def record_fermenter(random):
         start = uniform(random, biomass=(1, 3), sugar=(2, 25), volume=(2, 4))
         agent = agent_from(start, ["feed"], fermenter, truth, 40, 12.0)
         agent.opti.subject_to([agent.u >= 0, ca.vec(agent.x) >= 0])
-        agent.opti.set_initial(agent.u, 0.1)
+        agent.guess(agent.u, 0.1)
         table = agent.demonstrate(agent.integral - agent.x[0, -1] * agent.x[2, -1])
         tables.append(table.assign(first_sugar=start["sugar"], first_volume=start["volume"]))
     return truth, as_trials(tables, ["biomass", "feed", "first_sugar", "first_volume"])
@@ -82,7 +82,7 @@ def infusion(x, dose, t, p):
 
 def declare_infusion():
     """A drip brings an unsampled tissue to its target, under a toxic plasma level and with saturable clearance."""
-    m = ioc.Trajectory(ioc.Shooting(36), duration=43200.0)
+    m = ioc.Trajectory(duration=43200.0)
     x, dose = m.state(["plasma", "tissue"]), m.control("dose", lower=0)
     m.unknown(["volume", "exchange", "partition", "clearance", "michaelis", "thrift", "toxic"], lower=0)
     m.given("target")
@@ -116,7 +116,7 @@ def fishery(x, effort, t, p):
 
 def declare_fishery():
     """Fishing calms the cycles of a prey and its predator, which is caught too but never surveyed."""
-    m = ioc.Trajectory(ioc.Shooting(48), duration=16.0)
+    m = ioc.Trajectory(duration=16.0)
     x, effort = m.state(["prey", "predators"], lower=0), m.control("effort", 0, 0.3)
     m.unknown(["birth", "death", "predation", "stock", "expense"], lower=0)
     m.match(m.at_start(x[0]), estimate=True)
@@ -132,7 +132,7 @@ def record_fishery(random):
         start = uniform(random, prey=(150, 300), predators=(50, 120))
         agent = agent_from(start, ["effort"], fishery, truth, 48, 16.0)
         agent.opti.subject_to([agent.opti.bounded(0, agent.u, 0.3), ca.vec(agent.x) >= 0])
-        agent.opti.set_initial(agent.x[0, :], truth["stock"])
+        agent.guess(agent.x[0, :], truth["stock"])
         tables.append(agent.demonstrate(agent.integral).assign(first_predators=start["predators"]))
     return truth, as_trials(tables, ["prey", "effort", "first_predators"])
 

@@ -23,7 +23,7 @@ def rocket(x, throttle, t, p):
 
 def declare_rocket():
     """A sounding rocket leaves its pad from rest and spends its fuel for height in thinning air, in SI units."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=45.0)
+    m = ioc.Trajectory(duration=45.0)
     x, throttle = m.state(["height", "speed", "mass"], lower=0), m.control("throttle", 0, 1)
     m.unknown(["thrust", "exhaust", "drag", "scale_height", "wear"], lower=0)
     m.match(m.at_start(x), estimate=True)
@@ -40,8 +40,8 @@ def record_rocket(random):
         agent = agent_from({"height": 0, "speed": 0, "mass": mass}, ["throttle"], rocket, truth, 30, 45.0)
         agent.opti.subject_to([agent.opti.bounded(0, agent.u, 1), agent.x[2, -1] >= dry_mass])
         agent.opti.subject_to(ca.vec(agent.x[:, 1:]) >= 0)
-        agent.opti.set_initial(agent.x[:2, :], np.linspace([0, 0], [1e4, 400], 31).T)
-        agent.opti.set_initial(agent.u, 0.5)
+        agent.guess(agent.x[:2, :], np.linspace([0, 0], [1e4, 400], 31).T)
+        agent.guess(agent.u, 0.5)
         tables.append(agent.demonstrate(agent.integral - agent.x[0, -1]).assign(dry_mass=dry_mass))
     return truth, as_trials(tables, ["height", "speed", "mass", "dry_mass"])
 
@@ -60,7 +60,7 @@ def circular(x, p):
 
 def declare_transfer():
     """An ion engine that never rests is steered to a wider circular orbit in the least time. Its angle is hidden."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration="free")
+    m = ioc.Trajectory(duration="free")
     x, pitch = m.state(ORBIT, lower=[0, -np.inf, 0]), m.control("pitch")
     m.unknown(["thrust", "flow", "attraction"], lower=0)
     m.given("goal")
@@ -77,8 +77,8 @@ def record_transfer(random):
         start["tangential"] = np.sqrt(truth["attraction"] / start["radius"])
         agent = agent_from(start, ["pitch"], transfer, truth, 30)
         agent.opti.subject_to([*circular(agent.x[:, -1], truth | {"goal": goal}), agent.duration >= 1])
-        agent.opti.set_initial(agent.x[0, :], np.linspace(1, goal, 31))
-        agent.opti.set_initial(agent.u, np.r_[np.linspace(0.4, 1.8, 15), np.linspace(-1.8, -0.6, 15)])
+        agent.guess(agent.x[0, :], np.linspace(1, goal, 31))
+        agent.guess(agent.u, np.r_[np.linspace(0.4, 1.8, 15), np.linspace(-1.8, -0.6, 15)])
         agent.opti.set_initial(agent.duration, 3.3)
         tables.append(agent.demonstrate(agent.integral).assign(goal=goal))
     return truth, as_trials(tables, [*ORBIT, "goal"])
@@ -94,7 +94,7 @@ def glider(x, push, t, p):
 
 def declare_glider():
     """A sailplane keeps its height by slowing in an unseen thermal and hurrying through the sinking air around."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=80.0)
+    m = ioc.Trajectory(duration=80.0)
     x, push = m.state(["distance", "height", "speed"], lower=[-np.inf, -np.inf, 15]), m.control("push")
     m.unknown(["updraught", "width", "profile", "smoothness"], lower=0)
     m.unknown(["centre", "background"])
@@ -112,7 +112,7 @@ def record_glider(random):
         finish = start["distance"] + random.uniform(2000, 2500)
         agent = agent_from(start, ["push"], glider, truth, 40, 80.0)
         agent.opti.subject_to([agent.x[0, -1] == finish, agent.x[2, -1] == 28, agent.x[2, :] >= 15])
-        agent.opti.set_initial(agent.x[0, :], np.linspace(start["distance"], finish, 41))
+        agent.guess(agent.x[0, :], np.linspace(start["distance"], finish, 41))
         tables.append(agent.demonstrate(agent.integral - agent.x[1, -1]).assign(finish=finish))
     return truth, as_trials(tables, ["distance", "height", "speed", "finish"])
 
@@ -128,7 +128,7 @@ def clear_water(x, p):
 
 def declare_ferry():
     """A ferry saves fuel in a current that grows across a sound, and keeps clear of two uncharted shoals."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration=40.0)
+    m = ioc.Trajectory(duration=40.0)
     x, u = m.state(["x", "y"]), m.control(["east", "north"])
     m.unknown(["shear", "near_x", "near_y", "far_x", "far_y"])
     m.unknown(["near_radius", "far_radius"], lower=0)
@@ -149,7 +149,7 @@ def record_ferry(random):
         agent.opti.subject_to([agent.x[:, -1] == [10, last], *clear_water(agent.x, truth)])
         abeam = [truth[f"{n}_y"] + 1.2 * side * truth[f"{n}_radius"] for n, side in zip(SHOALS, sides)]
         across = np.interp(along, [0, truth["near_x"], truth["far_x"], 10], [first, *abeam, last])
-        agent.opti.set_initial(agent.x, np.array([along, across]))
+        agent.guess(agent.x, np.array([along, across]))
         tables.append(agent.demonstrate(agent.integral).assign(port_x=10.0, port_y=last))
     return truth, as_trials(tables, ["x", "y", "port_x", "port_y"])
 
@@ -177,7 +177,7 @@ def shares(weights):
 
 def declare_trailer():
     """A driver backs a trailer into a lane, and folds the hitch only so far. The trailer's axle alone is tracked."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=24.0)
+    m = ioc.Trajectory(duration=24.0)
     x, turn = m.state(RIG), m.control("turn")
     m.unknown(["length", "fold"], lower=0)
     m.unknown("lane")
@@ -214,7 +214,7 @@ def hoist(x, torque, p):
 
 def declare_hoist():
     """A two-link arm under torque control lifts an unknown payload from rest to rest. Only angles are recorded."""
-    m = ioc.Trajectory(ioc.Shooting(25), duration=1.25)
+    m = ioc.Trajectory(duration=1.25)
     x, torque = m.state(JOINTS), m.control(TORQUES)
     m.unknown(["payload", "friction"], lower=0)
     m.match(m.at_start(x[:2]), estimate=True)
@@ -233,7 +233,7 @@ def record_hoist(random):
         end = [*goal.values(), 0, 0]
         agent = agent_from(start, TORQUES, lambda x, u, t, p: summed(*hoist(x, u, p), p), truth, 25, 1.25)
         agent.opti.subject_to(agent.x[:, -1] == end)
-        agent.opti.set_initial(agent.x, np.linspace(list(start.values()), end, 26).T)
+        agent.guess(agent.x, np.linspace(list(start.values()), end, 26).T)
         tables.append(agent.demonstrate(agent.integral).assign(**goal))
     return truth, as_trials(tables, [*JOINTS[:2], *goal])
 

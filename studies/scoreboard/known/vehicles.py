@@ -19,7 +19,7 @@ def unicycle(x, u, t, p):
 
 def declare_unicycle():
     """A wheeled robot drives to a goal and keeps near a cruising speed. A camera sees its position alone."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=6.0)
+    m = ioc.Trajectory(duration=6.0)
     x, u = m.state(POSE), m.control(["push", "turn"])
     m.unknown(["turning", "pace", "cruise"], lower=0)
     m.match(m.at_start(x), estimate=True)
@@ -36,7 +36,7 @@ def record_unicycle(random):
         goal = {"goal_x": distance * np.cos(bearing), "goal_y": distance * np.sin(bearing)}
         agent = agent_from(start, ["push", "turn"], unicycle, truth, 30, 6.0)
         agent.opti.subject_to(agent.x[:2, -1] == pair(goal, "goal"))
-        agent.opti.set_initial(agent.x[2, :], bearing)
+        agent.guess(agent.x[2, :], bearing)
         tables.append(agent.demonstrate(agent.integral).assign(**goal))
     return truth, as_trials(tables, ["x", "y", *goal])
 
@@ -51,7 +51,7 @@ def race_limits(x, u, p):
 
 def declare_race_car():
     """The least time over a track whose speed limit dips, after the race car among CasADi's examples."""
-    m = ioc.Trajectory(ioc.Shooting(40), duration="free")
+    m = ioc.Trajectory(duration="free")
     x, u = m.state(["position", "speed"]), m.control("throttle")
     m.unknown(["drag", "dip", "cap"], lower=0)
     m.subject_to([m.at_start(x[0]) == 0, m.at_start(x[1]) == m.given("entry"), m.at_end(x[0]) == m.given("finish")])
@@ -67,7 +67,7 @@ def record_race_car(random):
         agent = agent_from({"position": 0, "speed": given["entry"]}, ["throttle"], race_car, truth, 40)
         agent.opti.subject_to([*race_limits(agent.x, agent.u, truth), agent.duration >= 0])
         agent.opti.subject_to(agent.x[0, -1] == given["finish"])
-        agent.opti.set_initial(agent.x[0, :], np.linspace(0, given["finish"], 41))
+        agent.guess(agent.x[0, :], np.linspace(0, given["finish"], 41))
         agent.opti.set_initial(agent.duration, 2)
         tables.append(agent.demonstrate(agent.integral).assign(**given))
     return truth, as_trials(tables, ["position", "speed", "throttle", *given])
@@ -85,7 +85,7 @@ def comfort(speed, curvature, p):
 
 def declare_cornering():
     """A driver turns at a junction, and tolerates only so much lateral acceleration."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration=8.0)
+    m = ioc.Trajectory(duration=8.0)
     x, u = m.state(POSE), m.control(["push", "curvature"])
     m.unknown(["steering", "pace", "cruise", "lateral"], lower=0)
     m.match(m.at_start(x), estimate=True)
@@ -103,7 +103,7 @@ def record_cornering(random):
         agent = agent_from(start, ["push", "curvature"], car, truth, 30, 8.0)
         agent.opti.subject_to(agent.x[:3, -1] == list(given.values()))
         agent.opti.subject_to(comfort(agent.x[3, :-1], agent.u[1, :], truth))
-        agent.opti.set_initial(agent.x[:3, :], np.linspace(0, list(given.values()), 31).T)
+        agent.guess(agent.x[:3, :], np.linspace(0, list(given.values()), 31).T)
         tables.append(agent.demonstrate(agent.integral).assign(**given))
     return truth, as_trials(tables, [*POSE, *given])
 
@@ -119,7 +119,7 @@ def traction_limits(speed, force, p):
 
 def declare_train():
     """An electric train keeps its timetable on the least energy, within its power and its brakes, in SI units."""
-    m = ioc.Trajectory(ioc.Shooting(30))
+    m = ioc.Trajectory()
     x, force = m.state(["position", "speed"]), m.control("force")
     m.unknown(["mass", "rolling", "air", "heating", "power", "brake"], lower=0)
     m.subject_to([m.at_start(x) == 0, m.at_end(x[0]) == m.given("distance"), m.at_end(x[1]) == 0])
@@ -140,7 +140,7 @@ def record_train(random):
         agent = agent_from({"position": 0, "speed": 0}, ["force"], scaled, truth, 30, duration)
         agent.opti.subject_to(agent.x[:, -1] == [distance, 0])
         agent.opti.subject_to(traction_limits(agent.x[1, :-1], unit * agent.u, truth))
-        agent.opti.set_initial(agent.x[1, :], distance / duration)
+        agent.guess(agent.x[1, :], distance / duration)
         table = agent.demonstrate(agent.integral / unit)
         tables.append(table.assign(force=unit * table["force"], distance=distance))
     return truth, as_trials(tables, ["position", "speed", "force", "distance"])
@@ -153,7 +153,7 @@ def lander(x, throttle, t, p):
 
 def declare_lander():
     """A vertical soft landing on the Moon with the least fuel: a free fall, and then full thrust."""
-    m = ioc.Trajectory(ioc.Shooting(30), duration="free")
+    m = ioc.Trajectory(duration="free")
     x, throttle = m.state(["height", "climb", "mass"], lower=[-np.inf, -np.inf, 0]), m.control("throttle", 0, 1)
     m.unknown(["thrust", "exhaust"], lower=0)
     m.match(m.at_start(x), estimate=True)
