@@ -39,11 +39,13 @@ def rival_of(verified: Verified, *, richer: bool) -> Rival | None:
     problem, least = verified.problem, verified.diagnostics.loss
     directs = [_other(experiment.direct, richer) for experiment in problem.experiments]
     changed = [new for new, experiment in zip(directs, problem.experiments) if new is not experiment.direct]
-    if not changed or is_exact(problem, least):
+    if not changed or (is_exact(problem, least) and not changed[0].undecided_steps):
         return None
     other, start = on_grids(problem, verified.point, directs)
     result = refine(other, start, precision=1e-2, iterations=20) if start.solved else None
-    if result is None or not result.loss <= least + clear_margin(problem, verified.point):
+    if result is None or not (
+        is_exact(problem, result.loss) or result.loss <= least + clear_margin(problem, verified.point)
+    ):
         return None
     shift = problem.unknowns.to_original @ (result.values - verified.point.values)
     return Rival(str(changed[0].declaration.transcription), shift)

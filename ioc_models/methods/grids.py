@@ -58,18 +58,25 @@ def _rival(job: Job, held: Estimate, other: Callable[[DirectProblem], DirectProb
         raise TimeLimitError
     if UNSETTLED in rival.notes:
         bar -= 2 * (bar - _loss(held))
-    return rival if _loss(rival) < bar else held
+    return rival if _loss(rival) < bar or is_exact(problem, _loss(rival)) else held
 
 
 def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
     problem, error = declared.problem, _integration_error(declared)
-    if not declared.nearest or is_exact(problem, _loss(declared)):
+    # Without the controls, a staircase can pass exactly through the states of another agent in continuous time.
+    shown = any(
+        owner.kind == "control" and owner.name in b.recording.columns
+        for b in problem.batches
+        for owner in b.direct.owners
+    )
+    if not declared.nearest or (shown and is_exact(problem, _loss(declared))):
         return declared
     search = isinstance(method, Search) and (error > _BROKEN or np.isinf(_loss(declared)))
     if not (search or np.isfinite(_loss(declared))):
         return declared
     # An error of this size in every cell could move an estimate by a standard error at most.
     matters = error**2 * problem.total_squares > declared.loss / problem.degrees_of_freedom
+    matters &= not is_exact(problem, _loss(declared))
     held = declared
     if matters:
         search &= not leaves_only_noise(problem, declared.point)

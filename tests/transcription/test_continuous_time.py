@@ -248,3 +248,9 @@ def test_limits_hold_between_the_nodes_of_a_prediction():
     data = agent.recordings()
     data[["x0", "x1"]] += np.random.default_rng(0).normal(0, 0.05, (len(data), 2))
     assert ioc.fit(agent.model(), data).predict(agent.recordings(301)).u0.abs().max() < 1.002
+
+
+def test_a_staircase_that_passes_exactly_through_the_states_does_not_win():
+    fit = ioc.fit(regulator(ioc.Shooting(30)), regulated().drop(columns="u"))
+    assert fit.estimates["w"] == pytest.approx(4.0, rel=1e-4)
+    assert fit.intervals().lower["w"] < 3.987
