@@ -1,5 +1,6 @@
 """`fit`: the whole pipeline, from a model and data to a verified result."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -11,7 +12,8 @@ import pandas as pd
 
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
-from ioc_models.errors import FitError, ModelError
+from ioc_models.declaration.trajectory import model_of
+from ioc_models.errors import DataError, FitError, ModelError
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.kkt_residual.stationarity import at_recordings
@@ -22,6 +24,7 @@ from ioc_models.methods.search import Search
 from ioc_models.methods.settling import settled
 from ioc_models.problem.binding import Noise, bind
 from ioc_models.problem.losses import Loss
+from ioc_models.problem.pooling import for_new_groups, is_pooled
 from ioc_models.record import Record, entry_point
 from ioc_models.result import Fit
 from ioc_models.starts.branches import on_best_branch
@@ -30,7 +33,8 @@ from ioc_models.starts.first import FirstStarts
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.starts.rule import values_from
 from ioc_models.starts.transfer import carried
-from ioc_models.verification.verdict import verify
+from ioc_models.verification.units import rescalings
+from ioc_models.verification.verdict import Verified, verify
 from ioc_solvers import Solver, SolverError
 from ioc_solvers.interrupts import TimeLimitError
 
@@ -38,6 +42,7 @@ Experiments: TypeAlias = Sequence[tuple[Model, Data]]
 Start: TypeAlias = "Fit | Mapping[str, float] | pd.Series[float] | None"
 LossFunction: TypeAlias = Callable[[ca.SX], ca.SX] | None
 
+_POOR, _FEW_TRIALS = 0.1, 6  # an error as a share of the spread
 LAST_ITERATE = " The last iterate is in this error's .fit."
 
 
@@ -96,11 +101,25 @@ def prepare(
         raise SolverError(f'solver takes an object such as ioc.Ipopt() or ioc.PyomoSolver("ipopt"), not {solver!r}.')
     record, rules = record or Record(), getattr(method, "rules", ShapeRules())
     pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
-    bound = bind(pairs, noise, None if loss is None else Loss(loss))
+    screened = loss is None and (method is None or isinstance(method, Search))
+    bound = bind(pairs, noise, None if loss is None else Loss(loss), screened=screened)
 
+    if is_pooled(bound) and (solver or not (method is None or isinstance(method, Search))):
+        raise ModelError("pool=True needs the default method and its own solver. Leave those out, or drop pool=.")
     problem = on_best_branch(with_central_guesses(reconstructed(bound)))
     first = FirstStarts(*with_shape_rules(problem, rules)) if problem.unknowns.free_forms else FirstStarts(problem)
     return _started(Job(first, solver, record), start)
+
+
+@entry_point()
+def _within(job: Job, earlier: Fit) -> Job:
+    if not isinstance(earlier, Fit):
+        raise ModelError(f"population takes a Fit, not a {type(earlier).__name__}.")
+    fitted = earlier.verified.problem
+    problem, values = for_new_groups(job.problem, fitted, earlier.verified.point.values)
+    # The population is weighed against the noise that its own fit found.
+    problem = replace(problem.with_noise(problem.noise | fitted.noise), stated_noise=frozenset(problem.noise))
+    return replace(job, first=FirstStarts(problem), start=at_recordings(problem, values))
 
 
 def estimated(job: Job, method: Method) -> Estimate:
@@ -111,12 +130,35 @@ def estimated(job: Job, method: Method) -> Estimate:
         return Estimate(job.problem, job.latest or job.start or job.first.closed_form, False, True, timed_out=True)
 
 
+def _mean_error(verified: Verified) -> float:
+    spreads = verified.problem.spreads
+    return float(np.mean([error / spreads[name] for name, error in verified.diagnostics.errors.items()]))
+
+
+def _wrong_units(verified: Verified) -> tuple[str, ...]:
+    """A poor fit is tried again, briefly and on a few trials, in the other units that the data may have."""
+    problem, error = verified.problem, _mean_error(verified)
+    for rescaling in rescalings(problem) if not (verified.diagnostics.explained or error < _POOR) else ():
+        pairs = [(model_of(e.direct.declaration), rescaling.applied(e, _FEW_TRIALS)) for e in problem.experiments]
+        with contextlib.suppress(DataError):
+            other = verify(settled(Search(budget=3).estimate(prepare(pairs, None))))
+            if not other.diagnostics.problems and not _mean_error(other) > error / 4:
+                return (
+                    f"The units are wrong: the model misses these data by {error:.0%} of their spread, and by "
+                    f"{_mean_error(other):.0%} {rescaling.finding}.",
+                )
+    return ()
+
+
 @entry_point()
 def finish(job: Job, estimate: Estimate, method: object, check: bool) -> Fit:
     method = method or Search()
     if estimate.timed_out:
         job.record.note("time limit", "reached")
     verified = verify(settled(estimate))
+    if not estimate.timed_out and (units := _wrong_units(verified)):
+        problems = (*units, *verified.diagnostics.problems)
+        verified = replace(verified, diagnostics=replace(verified.diagnostics, problems=problems, confirmed=False))
     job.record.note("verification", "failed" if verified.diagnostics.problems else "passed", verified.diagnostics.loss)
     diagnostics = replace(verified.diagnostics, steps=tuple(job.record.steps))
     result = Fit(replace(verified, diagnostics=diagnostics), method, type(method).__name__)
@@ -137,12 +179,15 @@ def fit(
     check: bool = True,
     loss: LossFunction = None,
     time_limit: float | None = None,
+    population: Fit | None = None,
 ) -> Fit:
     """Estimate a model's unknowns from data, and verify the result.
 
-    `noise` is a standard deviation, for all columns or by name; by default it is each column's spread.
+    `noise` is a standard deviation, for all columns or by name; without it the default method learns it, and the
+    others take each column's spread.
     `loss` replaces the square of a residual. A fit that cannot be trusted raises `FitError` unless `check` is false.
     After `time_limit` seconds, the best fit so far is verified and returned, as unconfirmed.
+    With an earlier pooled fit as `population`, only the values of these groups are estimated, as new members of it.
     """
     if not isinstance(model, Model) and method is None and (hasattr(data, "estimate") or hasattr(data, "formulate")):
         data, method = None, cast(Method, data)  # a list of experiments holds its own data
@@ -153,4 +198,5 @@ def fit(
     estimator, record = as_method(method), Record(time_limit or np.inf)
     with record.displayed():
         job = prepare(experiments_of(model, data), method, start, noise, solver, loss, record)
+        job = job if population is None else _within(job, population)
         return finish(job, estimated(job, estimator), method, check)

@@ -13,10 +13,10 @@ from ioc_models.data.conditions import Conditions
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
-from ioc_models.inference.groups import checked_label
+from ioc_models.inference.groups import Groups, checked_label, groups_by
 from ioc_models.inference.profiles import Profile, profile_of
 from ioc_models.inference.rivals import Rival, rival_of
-from ioc_models.inference.uncertainty import Uncertainty, uncertainty_of
+from ioc_models.inference.uncertainty import Uncertainty, checked_level, differing_label, uncertainty_of
 from ioc_models.problem.values import renormalised
 from ioc_models.record import entry_point
 from ioc_models.reporting import plots
@@ -24,11 +24,12 @@ from ioc_models.reporting.report import write_report
 from ioc_models.reporting.summary import as_html, as_text
 from ioc_models.results.prediction import predicted_columns, predictor_for, refusal
 from ioc_models.results.solved import with_chosen_times, written
-from ioc_models.results.tables import coefficients_of, shares_of
+from ioc_models.results.tables import coefficients_of, population_of, share_slopes, shares_of
 from ioc_models.results.terms import Terms, terms_of
 from ioc_models.storage.saved import pickled, read_file, unpickled, write_file
 from ioc_models.storage.version2 import Saved
 from ioc_models.verification.diagnostics import Diagnostics
+from ioc_models.verification.misfit import outliers_of
 from ioc_models.verification.verdict import Verified
 
 if TYPE_CHECKING:
@@ -79,7 +80,12 @@ class Fit:
     @entry_point()
     def shares(self) -> "pd.Series[float]":
         """Each weighted cost's part of the total on the fitted trials, which no change of units alters."""
-        return shares_of(self.verified)
+        return shares_of(self.verified)[0]
+
+    @property
+    def outliers(self) -> pd.DataFrame:
+        """The cells that were given no weight: their trial, row, column and value."""
+        return outliers_of(self.verified.problem)
 
     @cached_property
     def terms(self) -> "Terms":
@@ -135,13 +141,45 @@ class Fit:
             named = unknowns.to_original @ renormalised(problem, unknowns.from_mapping(dict(truth), None))
         return pd.Series(named, unknowns.names)
 
+    @cached_property
     @entry_point()
-    def _uncertainty(self, by: str | None) -> "Uncertainty":
+    def _differing(self) -> Groups | None:
+        return differing_label(self.verified)
+
+    def _groups(self, by: str | None) -> Groups | None:
         if not self.verified.point.solved:
             raise FitError("Some trials of this fit have no solution, so there is nothing to be uncertain about.", self)
+        return self._differing if checked_label(by) is None else groups_by(self.verified.problem.experiments, by)
+
+    @entry_point()
+    def _uncertainty(self, by: str | None) -> "Uncertainty":
         if checked_label(by) not in self._uncertainties:
-            self._uncertainties[by] = uncertainty_of(self.verified, by)
+            self._uncertainties[by] = uncertainty_of(
+                self.verified, self._groups(by), self.verified.problem.unknowns.to_original
+            )
         return self._uncertainties[by]
+
+    def covariance(self, *, by: str | None = None) -> pd.DataFrame:
+        """Of the estimates, with the groups of `intervals`. It knows nothing of bounds."""
+        known, names = self.estimates.notna().to_numpy(), self.estimates.index
+        return pd.DataFrame(np.where(np.outer(known, known), self._uncertainty(by).covariance, np.nan), names, names)
+
+    @entry_point()
+    def share_intervals(self, level: float = 0.95, *, by: str | None = None) -> pd.DataFrame:
+        """Confidence intervals of the `shares`, with the groups of `intervals`."""
+        shares, groups = self.shares, self._groups(by)
+        slopes, open_ = share_slopes(self.verified), self.verified.information.open
+        half = uncertainty_of(self.verified, groups, slopes).half_width(level)
+        half[(np.abs(slopes @ open_) > 1e-3 * (np.abs(slopes) @ np.abs(open_)) + 1e-12).any(axis=1)] = np.nan
+        return pd.DataFrame({"lower": shares - half, "upper": shares + half}).clip(0, 1)
+
+    @entry_point()
+    def population(self, level: float = 0.95) -> pd.DataFrame:
+        """For each pooled unknown: the `centre` with its interval, and the `deviation` between groups.
+
+        For a positive unknown those are the geometric mean, and the deviation of the logarithm.
+        """
+        return population_of(self.verified, checked_level(level))
 
     @cached_property
     @entry_point()
@@ -151,17 +189,21 @@ class Fit:
     @entry_point()
     def _wald(self, level: float, by: str | None) -> pd.DataFrame:
         estimates, restrictions = self.estimates, self.verified.problem.restrictions
-        half, shares = self._uncertainty(by).half_width(level), restrictions.matrix[restrictions.kinds == "simplex"]
-        upper = np.minimum(restrictions.upper, np.where(shares.any(axis=0), 1.0, np.inf))
+        half, values = self._uncertainty(by).half_width(level), self.verified.point.values
         other = estimates + (self._rival.shift if self._rival else 0.0)
-        low, high = np.minimum(estimates, other) - half, np.maximum(estimates, other) + half
-        return pd.DataFrame({"lower": np.maximum(low, restrictions.lower), "upper": np.minimum(high, upper)})
+        ends = {"lower": np.minimum(estimates, other) - half, "upper": np.maximum(estimates, other) + half}
+        return pd.DataFrame(
+            {k: restrictions.clipped(values, np.asarray(end)) for k, end in ends.items()}, estimates.index
+        )
 
     @entry_point()
     def intervals(
         self, level: float = 0.95, *, by: str | None = None, method: Literal["sensitivity", "profile"] = "sensitivity"
     ) -> pd.DataFrame:
-        """Confidence intervals by name. `by` names the column whose groups are independent; the default is trials."""
+        """Confidence intervals by name. `by` names the column whose groups are independent.
+
+        By default those are the trials, unless they differ by some label more than chance allows.
+        """
         if method not in ("sensitivity", "profile"):
             raise ModelError(
                 f'method must be "sensitivity" or "profile", not {method!r}. For a bootstrap, use ioc.bootstrap.'

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ioc_models.data.columns import find_columns
 from ioc_models.data.conditions import Conditions, table_of
-from ioc_models.data.matching import unrecorded_matches
+from ioc_models.data.matching import matched_cells, unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.text import are_alike
@@ -53,6 +53,12 @@ def _solved(experiment: Experiment, unknowns: Unknowns, values: Array, centres: 
     if direct.declaration.horizon:
         plans = whole_batch(0, direct, experiment.recording, index, unknowns.settings, {}, {})
         return closed_loop(experiment, at_neutral(plans, ones, centres), values)
+    if direct.declaration.rests:  # the rest is what the conditions state, and is not read off a recording
+        recording = experiment.recording
+        stated = matched_cells(direct, recording) | np.isin(recording.columns, ["onset", "end"])
+        experiment = replace(
+            experiment, recording=replace(recording, values=np.where(stated, recording.values, np.nan))
+        )
     batches, states = [], []
     for batch in batches_of(0, experiment, index, unknowns.settings, {}, {}):
         batch = at_neutral(batch, ones, centres)

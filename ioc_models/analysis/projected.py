@@ -115,7 +115,11 @@ def _first_order_distance(problem: InverseProblem, point: Point, lengths: Array)
         errors = last.system.residual(state.iterates.multipliers)
         step = last.step_for(errors[:, None])[:, 0, : batch.family.size]
         shift = batch.sampler.jacobian(state.iterates.x, state.parameters) @ step.ravel() * batch.inverse_noise.ravel()
-        tables.append(np.column_stack([part.residuals + shift, part.jacobian[:, positions] / lengths]))
+        tables.append(
+            np.column_stack(
+                [part.residuals + shift, batch.widened(part.jacobian, len(point.values))[:, positions] / lengths]
+            )
+        )
     table = np.nan_to_num(np.vstack(tables))
     design = table[:, 1:] @ null_space((point.values[positions] * lengths)[None])[0]
     return float(

@@ -149,7 +149,12 @@ def bootstrap(
     method_of(fit)
     caps.whole_number("runs", runs, 2, caps.RUNS)
     problem = fit.verified.problem
-    groups = independent_groups(problem, fit.verified.point, by)
+    label = fit._groups(by)
+    groups = (
+        label
+        if label and (by or len(label.labels) >= ENOUGH_GROUPS)
+        else independent_groups(problem, fit.verified.point, None)
+    )
     count = len(groups.labels)
     if count < 2:
         raise DataError(

@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ioc_models import caps, fitting
+from ioc_models.analysis.baselines import mean_predictions
 from ioc_models.analysis.parallel import run_all
 from ioc_models.analysis.resampling import method_of
 from ioc_models.data.frames import Data
+from ioc_models.data.recording import Recording
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
 from ioc_models.inference.groups import Groups, groups_by, independent_groups
 from ioc_models.problem.experiment import Experiment
+from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.residuals import forward_errors
 from ioc_models.record import entry_point
 from ioc_models.result import Fit
@@ -87,14 +90,34 @@ def _errors(
     return row | {"failed": 0}
 
 
+def _plain_errors(
+    problem: InverseProblem, parts: Mapping[int, tuple[Recording, Array]], score: Score
+) -> dict[str, float]:
+    """As `_errors`, for cells that were predicted without the model, by experiment."""
+    errors, observed, predicted = [], [], []
+    for number, (recording, values) in parts.items():
+        experiment, order = problem.experiments[number], np.argsort(recording.rows)
+        gaps = pd.DataFrame(values - recording.values, columns=list(recording.columns))
+        angles = gaps.columns.intersection(list(experiment.direct.declaration.angles))
+        gaps[angles] -= 2 * np.pi * np.round(gaps[angles] / (2 * np.pi))
+        errors.append(gaps)
+        observed.append(experiment.frame.iloc[recording.rows[order]])
+        predicted.append(written(replace(experiment, frame=observed[-1]), recording.columns, values[order]))
+    squares = pd.concat(errors) ** 2
+    noise, spreads = (pd.Series(each)[squares.columns] ** 2 for each in (problem.noise, problem.spreads))
+    row = {f"error {name}": float(value**0.5) for name, value in squares.mean().items()}
+    row["relative error"] = float(np.sqrt((squares.sum() / noise).sum() / (squares.count() * spreads / noise).sum()))
+    return row | ({"score": score(pd.concat(observed), pd.concat(predicted))} if score else {})
+
+
 @entry_point()
 def _fold(
-    fit: Fit, held: list[Array], baselines: bool, score: Score
+    fit: Fit, held: list[Array], baselines: bool, score: Score, condition: str | None
 ) -> tuple[dict[str, dict[str, Any]], Any, dict[int, pd.DataFrame]]:
     problem = fit.verified.problem
     models = [model_of(experiment.direct.declaration) for experiment in problem.experiments]
     kept = [k for k, flags in enumerate(held) if not flags.all()]
-    trials = sum(int(flags.sum()) for flags in held)
+    trials = sum(len(np.unique(experiment.sources[flags])) for experiment, flags in zip(problem.experiments, held))
     try:
         trained = fitting.fit(
             [(models[k], _rows(problem.experiments[k], ~held[k])) for k in kept],
@@ -105,7 +128,9 @@ def _fold(
     except FitError as error:
         return {_FITTED: {"trials": trials, "failed": trials, "problem": str(error)}}, fit.estimates * np.nan, {}
     predictors = {
-        k: Predictor(trained.verified, e.direct.declaration, _rows(e, held[k]), kept.index(k) if k in kept else None)
+        k: Predictor(
+            trained.verified, e.direct.declaration, _rows(e, held[k]), kept.index(k) if k in kept else None, blind=True
+        )
         for k, e in enumerate(problem.experiments)
         if held[k].any()
     }
@@ -124,6 +149,11 @@ def _fold(
             "problem": "no minimum was found for some trial" if errors["failed"] else "",
         }
         predictions = predictions or dict(zip(predictors, frames))
+    if baselines and set(predictors) <= set(kept):
+        means = {k: mean_predictions(problem.experiments[k], held[k], condition) for k in predictors}
+        for name in next(iter(means.values())):
+            errors = _plain_errors(problem, {k: own[name] for k, own in means.items()}, score)
+            rows[name] = {**errors, "failed": 0, "trials": trials, "problem": ""}
     return rows, trained.estimates, predictions
 
 
@@ -156,16 +186,19 @@ def cross_validate(
     baselines: bool = True,
     score: Score = None,
     within: str | None = None,
+    condition: str | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
 ) -> CrossValidation:
     """Repeat a fit without each group in turn, and predict that group. More than 12 groups go into 5 folds.
 
-    `baselines` adds equal weights and each cost alone. `score(observed, predicted)` adds a measure of your own.
+    A prediction reads only the givens and the matched instants. `score(observed, predicted)` adds your own measure.
+    `baselines` adds equal weights, each cost alone, and the means of trials with the same and the nearest conditions.
+    The same condition means equal givens, or the same label in the column `condition`.
     `within` names a label column whose every value must stay in the training data.
     """
     method_of(fit)
-    return _validated(fit, *_folds([fit], by, folds, within, seed), baselines, score, n_jobs)
+    return _validated(fit, *_folds([fit], by, folds, within, seed), baselines, score, n_jobs, condition)
 
 
 def _folds(
@@ -175,16 +208,24 @@ def _folds(
     problems = [fit.verified.problem for fit in fits]
     choices = [independent_groups(problem, fit.verified.point, by) for problem, fit in zip(problems, fits)]
     groups = min(choices, key=lambda groups: len(groups.labels))
-    within = within or next((s.per for problem in problems for s in problem.unknowns.symbols if s.per), None)
+    within = within or next(
+        (s.per for problem in problems for s in problem.unknowns.symbols if s.per and not s.pooled), None
+    )
     return groups, _assigned(groups, groups_by(problems[0].experiments, within) if within else None, folds, seed)
 
 
 def _validated(
-    fit: Fit, groups: Groups, fold_of: Array, baselines: bool, score: Score, n_jobs: int | None
+    fit: Fit,
+    groups: Groups,
+    fold_of: Array,
+    baselines: bool,
+    score: Score,
+    n_jobs: int | None,
+    condition: str | None = None,
 ) -> CrossValidation:
     problem = fit.verified.problem
     held = [[fold_of[codes] == fold for codes in groups.codes] for fold in range(fold_of.max() + 1)]
-    results = run_all(_fold, [(fit, each, baselines, score) for each in held], "cross-validation", n_jobs)
+    results = run_all(_fold, [(fit, each, baselines, score, condition) for each in held], "cross-validation", n_jobs)
     rows: dict[tuple[int, str], dict[str, Any]] = {}
     for fold, (costs, _, _) in enumerate(results):
         labels = [groups.labels[k] for k in np.flatnonzero(fold_of == fold)]
@@ -258,7 +299,8 @@ def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -
             direct, declaration = experiment.direct, experiment.direct.declaration
             weights = {symbol for symbol, linear in zip(direct.unknowns, direct.roles.linear) if linear}
             symbols = tuple(
-                replace(symbol, per=column) if symbol in weights else symbol for symbol in declaration.symbols
+                replace(symbol, per=column, pooled=symbol.pooled and bool(column)) if symbol in weights else symbol
+                for symbol in declaration.symbols
             )
             pairs.append((model_of(replace(declaration, symbols=symbols)), experiment.frame))
         fits[title] = fitting.fit(pairs, method=method_of(fit), noise=problem.noise, loss=problem.loss, check=False)  # type: ignore[arg-type]

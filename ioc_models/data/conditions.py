@@ -73,7 +73,9 @@ def _on_grid(frame: pd.DataFrame, declaration: Declaration) -> pd.DataFrame:
     phases = (np.arange(count.sum()) - np.repeat(count.cumsum() - count, count)) / np.repeat(count - 1, count)
     rest = frame.drop(columns=[frame.columns[found[name]] for name in ("trial", "time") if name in found])
     grid = rest.iloc[np.repeat(np.arange(len(frame)), count)].reset_index(drop=True)
-    for name in (frame.columns[found[name]] for name in declaration.columns if name in found):
+    for name in (
+        frame.columns[found[name]] for name in declaration.columns.keys() - declaration.measured_givens if name in found
+    ):
         grid[name] = grid[name].where(phases == 0)
     grid.insert(0, "time", phases * np.repeat(durations, count))
     grid.insert(0, "trial", np.repeat(trials.to_numpy(), count))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ioc_models.data.recording import Recording
 from ioc_models.data.rest import edge_of_rest
-from ioc_models.declaration.record import SIGNALS, Declaration, Symbol, stack, vector
+from ioc_models.declaration.record import MATCHED, SIGNALS, Declaration, Symbol, stack, vector
 from ioc_models.errors import DataError, ModelError
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array
@@ -45,7 +45,7 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
                 f"A matched expression holds {symbol.name}, so the data alone do not give its value. "
                 "Record it as a column with m.output, or constrain it to a given."
             )
-        if symbol.kind in ("variable", *SIGNALS):
+        if symbol.kind in ("variable", *SIGNALS) or symbol.noise:
             return cell(symbol.name, phase)
         return ca.SX(phase) if symbol.kind == "phase" else symbol.sx
 
@@ -64,7 +64,7 @@ def _matcher(declaration: Declaration, recorded: tuple[str, ...]) -> _Matcher:
         symbols = declaration.of_kind(kind)
         return [ca.SX(0) if s.definition is None else from_data(s.definition, 0.0) for s in symbols]
 
-    matched = values_of("matched")
+    matched = values_of("matched") + values_of("pinned")
     needed = len(cells)
     estimated = values_of("estimated")
     inputs = [stack(cells.values()), vector(declaration.of_kind("given", "duration"))]
@@ -81,9 +81,19 @@ def _when(direct: DirectProblem, phase: float) -> str:
     return "" if direct.static else {0.0: " at the start", 1.0: " at the end"}.get(phase, f" at phase {phase:g}")
 
 
+def matched_cells(direct: DirectProblem, recording: Recording) -> Array:
+    """By sample and column, what the task of a trial shows: its matched instants, and the givens that were measured."""
+    declaration, shown = direct.declaration, np.zeros(recording.values.shape, bool)
+    timed = [direct.static or name not in direct.constant_columns for name in recording.columns]
+    for phase in {phase for _, phase in _matcher_for(direct, recording).cells}:
+        distances = np.abs(recording.phase - phase)
+        shown[distances == np.minimum.reduceat(distances, recording.starts[:-1])[recording.trial]] = timed
+    return np.asarray(shown | np.isin(recording.columns, list(declaration.measured_givens)))
+
+
 def unrecorded_matches(direct: DirectProblem, recording: Recording) -> list[str]:
     """What the matched expressions read and the table has no column for, each as words for a message."""
-    matches = direct.declaration.of_kind("estimated", "matched") and not recording.plans
+    matches = direct.declaration.of_kind(*MATCHED) and not recording.plans
     cells = _matcher_for(direct, recording).cells if matches else []
     return [repr(name) + _when(direct, phase) for name, phase in cells if name not in recording.columns]
 
@@ -94,15 +104,15 @@ def matched_values(direct: DirectProblem, recording: Recording, neutral: Array |
     For a first guess, an owner that was not recorded takes its value in `neutral`, or else the model's guess.
     """
     declaration = direct.declaration
-    if not declaration.of_kind("estimated", "matched"):
+    if not declaration.of_kind(*MATCHED):
         return np.zeros((len(recording), 0))
     if recording.plans:
         return recording.plans.origins
-    matcher = _matcher_for(direct, recording)
+    matcher, whole = _matcher_for(direct, recording), recording.restored()
     cells = np.full((len(recording), len(matcher.cells)), np.nan)
     for k, ((name, phase), needed) in enumerate(zip(matcher.cells, matcher.needed)):
         if name in recording.columns:
-            cells[:, k] = recording.interpolate(name, np.array([phase]), extend=not needed)[:, 0]
+            cells[:, k] = (whole if needed else recording).interpolate(name, np.array([phase]), extend=not needed)[:, 0]
         lacking = np.flatnonzero(np.isnan(cells[:, k]))
         if needed and lacking.size:
             raise DataError(
@@ -117,7 +127,9 @@ def matched_values(direct: DirectProblem, recording: Recording, neutral: Array |
     estimated = len(declaration.of_kind("estimated"))
     values[:, :estimated][~np.isfinite(values[:, :estimated])] = 0.0
     for k, symbol in enumerate(declaration.of_kind("estimated")):
-        if symbol.definition is None:
+        if symbol.noise:
+            values[:, k] = whole.values[whole.starts[:-1], whole.columns.index(symbol.name)]
+        elif symbol.definition is None:
             values[:, k] = edge_of_rest(recording, symbol.name)
     undefined = np.flatnonzero(~np.isfinite(values).all(axis=1))
     if undefined.size:

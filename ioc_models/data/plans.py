@@ -11,7 +11,7 @@ import pandas as pd
 from ioc_models import caps
 from ioc_models.data.inputs import inputs_at_samples
 from ioc_models.data.recording import Plans, Recording
-from ioc_models.declaration.record import Declaration, Symbol, stack
+from ioc_models.declaration.record import MATCHED, NEXT, Declaration, Symbol, stack
 from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.transcription.direct import DirectProblem
@@ -21,7 +21,7 @@ from ioc_solvers import Array
 def started_states(declaration: Declaration) -> list[Symbol]:
     """The states in the order of the matched values, each of which must be one state's start."""
     found = []
-    for symbol in declaration.of_kind("estimated", "matched"):
+    for symbol in declaration.of_kind(*MATCHED):
         for kind in ("at", "state"):
             inner = stack([symbol.definition])
             symbol = declaration.symbols_in(inner)[0] if inner.is_symbolic() else symbol
@@ -29,7 +29,7 @@ def started_states(declaration: Declaration) -> list[Symbol]:
             if symbol.kind != kind or symbol.phase:
                 break
     states = declaration.of_kind("state")
-    if not len(found) == len(states) == len(declaration.of_kind("estimated", "matched")) or set(found) != set(states):
+    if not len(found) == len(states) == len(declaration.of_kind(*MATCHED)) or set(found) != set(states):
         raise ModelError(
             "An agent with a horizon plans from the state that it finds. Call m.match(m.at_start(x)) once for every "
             "state, and match nothing else."
@@ -100,15 +100,24 @@ def plans_of(whole: Recording, direct: DirectProblem, *, every: bool) -> Recordi
     # Recorded controls say all about the cost. The next state adds the disturbance, and is used only where it must be.
     controls = {symbol.name for symbol in declaration.of_kind("control")}
     follows = not every and (direct.roles.in_equalities.any() or not controls <= set(whole.columns))
-    following = np.array([not declaration.holds(declaration.columns[name], "control") for name in whole.columns], bool)
+    decided = [declaration.holds(declaration.columns[name], "control") for name in whole.columns]
+    columns, shown = list(whole.columns), values[:, decided]
+    if follows:
+        names = [state.name for state in states if state.name in columns]
+        following = np.where(
+            left[:, None] > 0, np.roll(values, -1, 0)[:, [columns.index(name) for name in names]], np.nan
+        )
+        values, shown = np.hstack([values, following]), np.hstack([shown, following])
+        columns += map(NEXT.format, names)
     if every:
         chosen = np.arange(len(origins))
         origins = np.where(
             np.isnan(origins) & [state.order > 0 for state in states], [s.guess for s in states], origins
         )
     else:
-        shown = ~np.isnan(values[:, ~following]).all(axis=1) | (follows & (left > 0))
-        chosen = np.flatnonzero(~np.isnan(origins).any(axis=1) & (left >= horizon * bool(varying)) & shown)
+        chosen = np.flatnonzero(
+            ~np.isnan(origins).any(axis=1) & (left >= horizon * bool(varying)) & ~np.isnan(shown).all(axis=1)
+        )
     lacking = (
         np.isnan(origins[steps.firsts]).any(axis=1) if every else ~np.isin(np.arange(len(whole)), steps.trial[chosen])
     )
@@ -117,9 +126,8 @@ def plans_of(whole: Recording, direct: DirectProblem, *, every: bool) -> Recordi
             f"No plan can be made in {whole.named(np.flatnonzero(lacking))}. It needs the whole state, "
             f"{listed([state.name for state in states], 12)}, and every varying given for {horizon} steps more."
         )
-    ahead = np.arange(horizon + 1 if varying else 1 + follows)
+    ahead = np.arange(horizon + 1 if varying else 1)
     later = chosen[:, None] + np.minimum(ahead, left[chosen, None])
-    compared = (ahead == 0)[:, None] | ((ahead == 1) & follows & (left[chosen, None] > 0))[:, :, None] & following
     inputs, givens = steps.givens([symbol.name for symbol in declaration.of_kind("given")], varying)
     labels = zip(whole.labels[steps.trial[chosen]].tolist(), steps.number[chosen].tolist())
     return Recording(
@@ -128,8 +136,8 @@ def plans_of(whole: Recording, direct: DirectProblem, *, every: bool) -> Recordi
         np.arange(len(chosen) + 1) * len(ahead),
         np.where(ahead == 0, steps.spread(whole.rows, -1)[chosen, None], -1).ravel(),
         np.tile(ahead / horizon, len(chosen)),
-        whole.columns,
-        np.where(compared, values[later], np.nan).reshape(later.size, -1),
+        tuple(columns),
+        np.where((ahead == 0)[:, None], values[later], np.nan).reshape(later.size, -1),
         np.column_stack(
             [givens[chosen], np.full(len(chosen), horizon * discrete.step), steps.number[chosen] * discrete.step]
         ),

@@ -1,6 +1,6 @@
 """A table, checked against a declaration and sorted into trials."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,7 @@ class Recording:
     givens: Array  # per trial, with the duration last if the model has a fixed one
     inputs: Array  # per sample, the givens that vary
     plans: Plans | None = None  # if those are its trials
+    outliers: Array | None = None  # the values that were taken out of their cells, and NaN elsewhere
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -74,7 +75,26 @@ class Recording:
             self.givens[trials],
             self.inputs[samples],
             self.plans and Plans(self.plans.sources[trials], self.plans.origins[trials]),
+            None if self.outliers is None else self.outliers[samples],
         )
+
+    def restored(self) -> "Recording":
+        if self.outliers is None:
+            return self
+        return replace(self, values=np.fmax(self.values, self.outliers), outliers=None)
+
+    def without(self, cells: Array) -> "Recording":
+        """With these cells as its outliers, in place of any earlier ones."""
+        whole = self.restored()
+        if not cells.any():
+            return whole
+        return replace(
+            whole, values=np.where(cells, np.nan, whole.values), outliers=np.where(cells, whole.values, np.nan)
+        )
+
+    @property
+    def outlying(self) -> Array:
+        return np.zeros(self.values.shape, bool) if self.outliers is None else ~np.isnan(self.outliers)
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
         """A column at these phases of every trial. It is NaN without a sample on both sides, unless `extend`."""
@@ -143,7 +163,8 @@ def _timing(declaration: Declaration, labels: "pd.Index[Any]", starts: Array, ti
             k = int(durations.argmax())
             raise DataError(
                 f"Trial {labels.tolist()[k]!r} lasts {durations[k]:g}, longer than the model's duration of {fixed:g}. "
-                "Cut the recording, or leave out duration= so that each trial lasts as long as its recording."
+                "Check the unit of time, cut the recording, or leave out duration= so that each trial lasts as "
+                "long as its recording."
             )
         # Times that lie within the duration count from zero. Any others are clock times.
         first = np.where((first >= -slack) & (last <= fixed + slack), 0.0, first)
@@ -206,7 +227,7 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
         raise DataError(f"The table has {len(frame):,} rows, and the limit is {caps.ROWS:,}. Thin or split it.")
     found = find_columns(frame.columns, declaration.names)
     given_names, input_names = ([symbol.name for symbol in declaration.of_kind(kind)] for kind in ("given", "input"))
-    missing = [repr(name) for name in given_names + input_names if name not in found]
+    missing = [repr(name) for name in (*given_names, *input_names, *declaration.measured_givens) if name not in found]
     if missing:
         raise DataError(
             f"The data have no column for the given {listed(missing)}. Add it, or declare it with m.unknown. "
@@ -227,6 +248,9 @@ def recording_of(frame: pd.DataFrame, declaration: Declaration) -> Recording:
     givens = [_per_trial(name, read(name), starts, labels, unit) for name in given_names]
     inputs = {name: read(name) for name in input_names}
     values = {name: read(name) for name in declaration.columns if name in found}
+    for name in declaration.measured_givens:
+        once, values[name] = _per_trial(name, values[name], starts, labels, unit), np.full(len(rows), np.nan)
+        values[name][starts[:-1]] = once
     values = {name: column for name, column in values.items() if not np.isnan(column).all()}
     if isinstance(declaration.transcription, Discrete) and not declaration.horizon:
         # No step follows the final state, so whatever a log holds there is no control of the agent's.

@@ -15,7 +15,11 @@ def edge_of_rest(recording: Recording, name: str) -> Array:
     nodes = np.linspace(0, 1, 101)[:: -1 if name == "end" else 1]
     smooth, squares = denoised(recording), np.zeros((len(recording), len(nodes)))
     for column, values in zip(recording.columns, recording.values.T):
-        if column not in ("onset", "end") and (spread := np.nanstd(values)) > 0:
+        if (
+            column not in ("onset", "end")
+            and np.isfinite(values).sum() > 2 * len(recording)
+            and (spread := np.nanstd(values)) > 0
+        ):
             course = smooth.interpolate(column, nodes, extend=True)
             squares += np.nan_to_num((course - course[:, :1]) / spread) ** 2
     moved = squares > _MOVED**2 * squares.max(axis=1, keepdims=True)

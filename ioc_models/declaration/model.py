@@ -38,6 +38,7 @@ class Model:
     """A direct problem in the making. Use `Static` or `Trajectory`."""
 
     _transcription: Transcription | None = None
+    _has_priors = False
     _duration: float | Literal["free"] | None = None
 
     def __init__(self) -> None:
@@ -62,18 +63,42 @@ class Model:
         """What the agent chooses, once per trial. An `angle` is compared with the data modulo 2π."""
         return self._declare(names, "variable", lower, upper, guess, angle=angle)
 
-    def given(self, names: Names, *, angle: bool = False, varying: bool = False) -> ca.SX:
-        """Known, and read from the data: once for each trial or, if `varying`, along it."""
-        return self._declare(names, self._varying_kind() if varying else "given", angle=angle)
+    def given(self, names: Names, *, angle: bool = False, varying: bool = False, noise: Any = None) -> ca.SX:
+        """Known, and read from the data: once for each trial or, if `varying`, along it.
+
+        With `noise`, it was measured with that standard deviation, and the fit estimates its true values.
+        """
+        if noise is None:
+            return self._declare(names, self._varying_kind() if varying else "given", angle=angle)
+        labels = self._new_names(names, self._columns)
+        deviations = per_name(noise, len(labels), 0.0, f"The noise of {listed(labels)}")
+        if not all(isinstance(each, float) and 0 < each < math.inf for each in deviations):
+            raise ModelError(f"The noise of {listed(labels)} must be a positive standard deviation, not {noise!r}.")
+        if self._transcription and (varying or getattr(self._transcription, "horizon", None)):
+            raise ModelError("noise= needs a given that has one value in a trial. Smooth one that varies instead.")
+        true = stack(self._add(label, "estimated", noise=each) for label, each in zip(labels, deviations))
+        return self.output(labels, true, angle=angle)
 
     def _varying_kind(self) -> Kind:
         return "given"  # every row of a static model has its own
 
     def unknown(
-        self, names: Names, lower: Any = None, upper: Any = None, guess: Any = None, *, per: str | None = None
+        self,
+        names: Names,
+        lower: Any = None,
+        upper: Any = None,
+        guess: Any = None,
+        *,
+        per: str | None = None,
+        pool: bool = False,
     ) -> ca.SX:
-        """What the fit estimates: once, or once for each value of the label column `per`."""
-        return self._declare(names, "unknown", lower, upper, guess, per=per)
+        """What the fit estimates: once, or once for each value of the label column `per`.
+
+        With `pool`, those values are draws from one population, which is log-normal if they cannot be negative.
+        """
+        if pool and (per is None or any(s.pooled and s.per != per for s in self._symbols.values())):
+            raise ModelError("pool=True needs per=, with the same label column for every pooled unknown.")
+        return self._declare(names, "unknown", lower, upper, guess, per=per, pooled=bool(pool))
 
     def output(self, names: Names, expression: Any, *, angle: bool = False) -> ca.SX:
         """A column that records a function of the model's symbols, such as a hand position."""
@@ -92,10 +117,11 @@ class Model:
         self._relations += 1
         self._constrain(relation, f"constraint {name or self._relations}")
 
-    def match(self, expression: Any, *, estimate: bool = False) -> None:
+    def match(self, expression: Any, *, estimate: bool | None = None) -> None:
         """Constrain an expression to its value in each trial's own data.
 
-        With `estimate`, that value is only a first guess, and the fit estimates it for each trial.
+        With `estimate`, that value is only a first guess, and the fit estimates it for each trial. By default it does
+        so where the data show those values to be noisy.
         """
         self._relations += 1
         label = f"match {self._relations}"
@@ -107,15 +133,18 @@ class Model:
                     f"m.match needs a number that the agent decides and the data show, not {str(entry)[:80]}. "
                     "For a function of time, match m.at_start(...), m.at_end(...) or m.at(...)."
                 )
-            value = self._add(f"{label}[{position}]", "estimated" if estimate else "matched", definition=entry)
+            kind: Kind = "matched" if estimate is None else "estimated" if estimate else "pinned"
+            value = self._add(f"{label}[{position}]", kind, definition=entry)
             self._constraints.append(Constraint(label, SX_ARITHMETIC["sub"](entry, value), inequality=False))
 
-    def weighted(self, costs: Mapping[str, Any], *, per: str | None = None, normalise: bool = True) -> ca.SX:
+    def weighted(
+        self, costs: Mapping[str, Any], *, per: str | None = None, pool: bool = False, normalise: bool = True
+    ) -> ca.SX:
         """A sum of costs with unknown non-negative weights, which add up to 1 unless `normalise` is false."""
         if not isinstance(costs, Mapping) or not costs:
             raise ModelError("m.weighted takes a dictionary from each weight's name to its cost.")
         terms = stack(self._scalar(cost, f"The cost {name!r}") for name, cost in costs.items())
-        weights = self.unknown(list(costs), lower=0, per=per)
+        weights = self.unknown(list(costs), lower=0, per=per, pool=pool)
         self._simplexes += [tuple(costs)] if normalise else []
         return ca.dot(weights, terms)
 
@@ -171,11 +200,12 @@ class Model:
         self._penalties.append(penalty)
 
     def prior(self, expression: Any, mean: Any, deviation: Any) -> None:
-        """A normal prior on a function of the unknowns. State `noise=` in the fit, which it is weighed against."""
+        """A normal prior on a function of the unknowns. It is weighed against the noise of the data."""
         spread = as_column(deviation, "The prior's deviation")
         if not spread.is_constant() or not float(ca.mmin(spread)) > 0:
             raise ModelError(f"A prior's deviation must be a positive number, not {deviation}.")
         self.penalize(ca.sumsqr((as_column(expression, "The prior") - as_column(mean, "The prior's mean")) / spread))
+        self._has_priors = True
 
     def __getitem__(self, name: str) -> ca.SX:
         """The unknown of this name, such as a weight, or else the column."""
@@ -210,6 +240,7 @@ class Model:
             tuple(self._penalties),
             tuple(self._simplexes),
             tuple(self._additive),
+            self._has_priors,
             self._leaves,
         )
 
@@ -230,7 +261,7 @@ class Model:
         model._constraints, model._restrictions = list(declaration.constraints), list(declaration.restrictions)
         model._penalties, model._simplexes = list(declaration.penalties), list(declaration.simplexes)
         model._additive, model._relations = list(declaration.additive), len({c.label for c in declaration.constraints})
-        model._declaration = declaration
+        model._declaration, model._has_priors = declaration, declaration.has_priors
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -266,8 +297,8 @@ class Model:
         upper: Any = None,
         guess: Any = None,
         *,
-        per: str | None = None,
         angle: bool = False,
+        **attributes: Any,
     ) -> ca.SX:
         table = self._unknowns if kind == "unknown" else self._columns
         labels = self._new_names(names, table)
@@ -282,7 +313,7 @@ class Model:
                 raise ModelError(f"The bounds of {label} leave no room: lower is {least:g} and upper is {most:g}.")
             if not isinstance(first, float) or first < least or first > most or math.isinf(first):
                 raise ModelError(f"The guess of {label} must be a number within its bounds, not {first}.")
-            table[label] = self._add(label, kind, lower=least, upper=most, guess=first, per=per)
+            table[label] = self._add(label, kind, lower=least, upper=most, guess=first, **attributes)
             if isinstance(low, ca.SX):
                 self._constrain(table[label] >= low, f"lower bound of {label}")
             if isinstance(high, ca.SX):

@@ -6,7 +6,7 @@ from functools import partial
 
 import casadi as ca
 
-from ioc_models.declaration.record import Constraint, Declaration, Symbol, stack, vector
+from ioc_models.declaration.record import MATCHED, NEXT, Constraint, Declaration, Symbol, stack, vector
 from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import listed
 from ioc_solvers.tape import BINARY, UNARY, Tape, UnsupportedOperationError
@@ -68,8 +68,8 @@ def _written(declaration: Declaration, expression: ca.SX) -> str:
 def _named(declaration: Declaration, symbol: Symbol) -> str:
     if symbol.kind == "stage":
         return f"after({symbol.name})"
-    if symbol.kind in ("matched", "estimated") and symbol.definition is not None:
-        return "its recorded value" if symbol.kind == "matched" else "its estimated value"
+    if symbol.kind in MATCHED and symbol.definition is not None:
+        return "its estimated value" if symbol.kind == "estimated" else "its recorded value"
     if symbol.kind not in ("at", "integral"):
         return symbol.name
     inner = _written(declaration, stack([symbol.definition]))
@@ -87,7 +87,7 @@ def _relation(declaration: Declaration, constraint: Constraint) -> str:
 
 
 def _with_bounds(symbol: Symbol) -> str:
-    name = symbol.name + (f" per {symbol.per}" if symbol.per else "")
+    name = symbol.name + (f" per {symbol.per}" if symbol.per else "") + " (pooled)" * symbol.pooled
     if symbol.lower > -math.inf and symbol.upper < math.inf:
         return f"{symbol.lower:g} <= {name} <= {symbol.upper:g}"
     return name + (
@@ -135,13 +135,16 @@ def as_text(declaration: Declaration, *, has_cost: bool = True) -> str:
         ]
 
     governed = [s for s in d.of_kind("state") if s.definition is not None]
-    governs = "next {}" if isinstance(d.transcription, Discrete) else "{}'"
+    governs = NEXT if isinstance(d.transcription, Discrete) else "{}'"
     lines |= {
         "minimise": [_cost(d) if has_cost else "(no cost yet)"],
         "dynamics": each([*governed], lambda s: f"{governs.format(s.name)} = {_written(d, s.definition)}"),
         "events": each([*d.of_kind("stage")], lambda s: f"{s.name} at {_written(d, s.definition)}"),
         "subject to": each([*d.constraints], partial(_relation, d)),
-        "outputs": each([*d.outputs], lambda name: f"{name} = {_written(d, d.outputs[name])}"),
+        "outputs": each(
+            [name for name in d.outputs if name in d.visible_columns],
+            lambda name: f"{name} = {_written(d, d.outputs[name])}",
+        ),
         "restricted": each([*d.simplexes], lambda names: f"{listed(names, 12)} add up to 1")
         + each([*d.restrictions], partial(_relation, d)),
         "penalties": each([*d.penalties], partial(_written, d)),

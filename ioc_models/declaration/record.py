@@ -23,8 +23,9 @@ Kind = Literal[
     "at",
     "integral",
     "unknown",
-    "matched",
     "estimated",
+    "matched",  # estimated if the data show it to be noisy
+    "pinned",
     "given",
     "duration",  # of the recording or the plan, and for a plan then the time at which it is made
     "setting",
@@ -32,6 +33,8 @@ Kind = Literal[
 _FEW = 5
 SETTINGS = ("mean", "spread", "least", "greatest")  # of the column of a free-form term
 SIGNALS = ("state", "control", "algebraic", "path")
+NEXT = "next {}"  # the column of a state one step into a plan
+MATCHED = ("estimated", "matched", "pinned")
 GIVENS = ("given", "input")
 TIME_VARYING = (*SIGNALS, "input", "phase", "stage")
 DECIDED = ("variable", *SIGNALS, "at", "integral")
@@ -55,6 +58,8 @@ class Symbol:
     per: str | None = None  # the label column by which an unknown differs
     order: int = 0  # of a path's derivative, or the number of an event. Any other symbol with one is a hidden helper
     phase: float = 0.0  # at which an "at" symbol samples, or an event is first placed
+    noise: float = 0.0  # of a given that was measured, and is therefore estimated
+    pooled: bool = False  # its values by `per` are draws from one population
 
     @property
     def path_name(self) -> str:
@@ -119,6 +124,7 @@ class Declaration:
     penalties: tuple[ca.SX, ...]
     simplexes: tuple[tuple[str, ...], ...]  # weights that add up to 1
     additive: tuple[AdditiveTerm, ...]
+    has_priors: bool = False  # among the penalties, so that the loss must count in true noise variances
     leaves: Leaves = field(default_factory=Leaves, repr=False)
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -162,6 +168,11 @@ class Declaration:
         """Whether events or rest divide a trial."""
         return self.rests or bool(self.of_kind("stage"))
 
+    @property
+    def measured_givens(self) -> dict[str, float]:
+        """With their noise. Each is a column too, with one cell in a trial."""
+        return {symbol.name: symbol.noise for symbol in self.of_kind("estimated") if symbol.noise}
+
     def holds(self, expression: ca.SX, *kinds: str) -> bool:
         return any(symbol.kind in kinds for symbol in self.symbols_in(expression))
 
@@ -185,6 +196,7 @@ class Declaration:
     def visible_columns(self) -> list[str]:
         """All but the derivatives of paths, and helpers."""
         hidden = {symbol.name for symbol in self.of_kind(*SIGNALS, "variable") if symbol.order}
+        hidden |= {NEXT.format(symbol.name) for symbol in self.of_kind("state") if self.horizon}
         return [name for name in self.columns if name not in hidden]
 
     @cached_property

@@ -44,6 +44,7 @@ def _written(declaration: Declaration) -> str:
     def symbol(s: Symbol) -> dict[str, Any]:
         definition = None if s.definition is None else place(s.definition)
         numbers = {"lower": s.lower, "upper": s.upper, "guess": s.guess, "order": s.order, "phase": s.phase}
+        numbers |= {"noise": s.noise, "pooled": s.pooled}
         return {"name": s.name, "kind": s.kind, "definition": definition, "per": s.per, **numbers}
 
     def constraint(c: Constraint) -> dict[str, Any]:
@@ -72,6 +73,7 @@ def _written(declaration: Declaration) -> str:
         "penalties": [place(penalty) for penalty in declaration.penalties],
         "simplexes": declaration.simplexes,
         "additive": [term(t) for t in declaration.additive],
+        "has_priors": declaration.has_priors,
     }
     return json.dumps(content | {"tape": tape_to_json(vector(declaration.symbols), stack(expressions))})
 
@@ -101,9 +103,8 @@ def from_text(text: str) -> Declaration:
 
     def symbol(s: dict[str, Any], sx: ca.SX) -> Symbol:
         definition = s["definition"] and expression(s["definition"])
-        return Symbol(
-            s["name"], s["kind"], sx, s["lower"], s["upper"], s["guess"], definition, s["per"], s["order"], s["phase"]
-        )
+        rest = (s[key] for key in ("per", "order", "phase", "noise", "pooled"))
+        return Symbol(s["name"], s["kind"], sx, s["lower"], s["upper"], s["guess"], definition, *rest)
 
     def constraint(c: dict[str, Any]) -> Constraint:
         return Constraint(c["label"], expression(c["expression"]), c["inequality"])
@@ -127,6 +128,7 @@ def from_text(text: str) -> Declaration:
         tuple(map(expression, content["penalties"])),
         tuple(map(tuple, content["simplexes"])),
         tuple(map(term, content["additive"])),
+        content["has_priors"],
     )
     declaration.once("text", lambda: text)
     return declaration

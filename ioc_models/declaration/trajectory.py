@@ -9,9 +9,9 @@ from typing import Any, Literal
 import casadi as ca
 
 from ioc_models import caps
-from ioc_models.declaration.expressions import per_name, sides
+from ioc_models.declaration.expressions import as_column, per_name, sides
 from ioc_models.declaration.model import Model, Names, Static
-from ioc_models.declaration.record import TIME_VARYING, Declaration, Kind, Symbol, scalars, stack, vector
+from ioc_models.declaration.record import NEXT, TIME_VARYING, Declaration, Kind, Symbol, scalars, stack, vector
 from ioc_models.declaration.transcriptions import Collocation, Discrete, Shooting, Transcription
 from ioc_models.errors import ModelError
 
@@ -73,6 +73,10 @@ class Trajectory(Model):
     def _clock(self) -> Symbol:
         return next(iter(self._symbols.values()))
 
+    @property
+    def _replans(self) -> bool:
+        return isinstance(self._transcription, Discrete) and self._transcription.horizon is not None
+
     def _of_kind(self, kind: Kind) -> list[Symbol]:
         return [symbol for symbol in self._symbols.values() if symbol.kind == kind]
 
@@ -126,6 +130,8 @@ class Trajectory(Model):
         """Under `Discrete`, set the states of the next step."""
         self._require_steps(True, "m.update", "m.dynamics")
         self._govern("m.update", states, following, "values")
+        if self._replans:  # a disturbance gives these another error than the states' own
+            self.output([NEXT.format(state.name()) for state in scalars(as_column(states, "The states"))], following)
 
     def _govern(self, call: str, states: Any, definitions: Any, what: str) -> None:
         for symbol, definition in self._paired(call, states, definitions, what):
@@ -148,7 +154,7 @@ class Trajectory(Model):
         """Under `Discrete`, the sum over the steps. The final state is left out."""
         return self.integral(expression) / self._require_steps(True, "m.total", "m.integral")
 
-    def change(self, controls: Any, start: float = 0.0) -> ca.SX:
+    def change(self, controls: Any, start: Any = 0.0) -> ca.SX:
         """Under `Discrete`, controls less their values a step earlier. Before the first step, those are `start`."""
         self._require_steps(True, "m.change", "m.der on a path")
         entries = scalars(self._checked(controls, "The argument of m.change"))
@@ -159,11 +165,12 @@ class Trajectory(Model):
 
     def _previous(self, control: ca.SX, start: Any) -> ca.SX:
         symbol = self._symbols.get(control.element_hash())
-        if symbol is None or symbol.kind != "control" or not isinstance(start, float):
-            raise ModelError("m.change takes controls from m.control, and numbers as their start.")
+        if symbol is None or symbol.kind != "control" or (self._replans and not isinstance(start, float)):
+            raise ModelError("m.change takes controls from m.control and, with a horizon, numbers as their start.")
         if (name := f"previous {symbol.name}") not in self._columns:
-            previous = self._columns[name] = self._add(name, "state", definition=control, guess=start, order=1)
-            if len(self._of_kind("duration")) > 1:  # each plan starts from the control that was applied
+            guess = start if isinstance(start, float) else math.nan
+            previous = self._columns[name] = self._add(name, "state", definition=control, guess=guess, order=1)
+            if self._replans:  # each plan starts from the control that was applied
                 self.match(self.at_start(previous), estimate=False)
             else:
                 self._constrain(self.at_start(previous) == start, f"start of {name}")

@@ -9,26 +9,32 @@ from scipy import sparse
 from scipy.special import stdtrit
 
 from ioc_models.errors import ModelError
-from ioc_models.inference.groups import ENOUGH_GROUPS, Groups, independent_groups
+from ioc_models.inference.groups import ENOUGH_GROUPS, LEAST_GROUPS, Groups, chance_of, independent_groups, labellings
 from ioc_models.inner.sensitivity import sensitivity, summed
 from ioc_models.problem.inverse import Batch
 from ioc_models.problem.residuals import is_exact
 from ioc_models.verification.identifiability import information_at
 from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
+from ioc_solvers.arrays import positive_or
 
 _MANY_GROUPS = 300  # beyond this, no group has much leverage
+_LEVEL, _MOST_TESTED = 0.05, 20  # of the test whether trials differ by a label, and the unknowns that it looks at
 
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Per unknown, in users' units. `unit_variance` is the variance that independent unit noise would give."""
+    """Of some functions of the unknowns. `unit_variance` is the variance that independent unit noise would give."""
 
-    deviation: Array
+    covariance: Array
     freedom: Array
     unit_variance: Array
     basis: str
     caution: str | None
+
+    @property
+    def deviation(self) -> Array:
+        return np.sqrt(self.covariance.diagonal())
 
     def half_width(self, level: float) -> Array:
         return np.asarray(stdtrit(self.freedom, (1 + checked_level(level)) / 2) * self.deviation)
@@ -63,7 +69,7 @@ class _Linearised:
             residuals = (
                 (loss.pull(fitted.residuals(state)) * batch.noise / fitted.noise).ravel() if loss else part.residuals
             )
-            yield batch, residuals, part.jacobian @ self.information.determined
+            yield batch, residuals, part.jacobian @ self.information.determined[batch.positions]
 
     def shift_by_matched_noise(self) -> Array | None:
         """How far estimating the matched values would move the fit, in whitened coordinates, if they look noisy."""
@@ -81,7 +87,7 @@ class _Linearised:
 
 
 def _by_groups(linear: _Linearised, groups: Groups, contrasts: Array) -> tuple[Array, Array]:
-    """Bell and McCaffrey's bias-reduced variance, and its Satterthwaite degrees of freedom."""
+    """Bell and McCaffrey's bias-reduced covariance, and Satterthwaite's degrees of freedom."""
     count, rank = len(groups.labels), contrasts.shape[1]
     few = count <= _MANY_GROUPS and count * rank**2 < 3e7
     scores, traces, leverages = np.zeros((count, rank)), np.zeros(count), np.zeros((count * few, rank, rank))
@@ -96,40 +102,38 @@ def _by_groups(linear: _Linearised, groups: Groups, contrasts: Array) -> tuple[A
             leverages[group] += rows.T @ rows
     if not few:
         scores /= np.sqrt(np.maximum(1 - traces, 0.1))[:, None]
-        return np.einsum("pi,ij,pj->p", contrasts, scores.T @ scores, contrasts), np.full(
-            len(contrasts), max(count - rank, 1.0)
-        )
+        return contrasts @ scores.T @ scores @ contrasts.T, np.full(len(contrasts), max(count - rank, 1.0))
     shares, axes = np.linalg.eigh(leverages)
     alone = shares > 1 - 1e-8  # what a single group decides leaves no residual in it
     inflation = np.where(alone, 0.0, np.maximum(1 - shares, 1e-8) ** -0.5)
     along = axes.transpose(0, 2, 1) @ contrasts.T
     adjusted = along * inflation[:, :, None]
-    variance = (np.einsum("gi,gip->gp", np.einsum("gji,gj->gi", axes, scores), adjusted) ** 2).sum(axis=0)
+    pulls = np.einsum("gi,gip->gp", np.einsum("gji,gj->gi", axes, scores), adjusted)
     freedom = np.zeros(len(contrasts))
     pulled, own = axes @ (adjusted * shares[:, :, None]), np.einsum("gi,gip->gp", shares, adjusted**2)
     for k in range(len(contrasts)):
         matrix = np.diag(own[:, k]) - pulled[:, :, k] @ pulled[:, :, k].T
         freedom[k] = np.trace(matrix) ** 2 / max((matrix**2).sum(), 1e-300)
     blind = np.einsum("gi,gip->p", alone, along**2) > 1e-3 * (contrasts**2).sum(axis=1)
-    return np.where(blind, np.nan, variance), np.maximum(freedom, 1.0)
+    pulls[:, blind] = np.nan
+    return pulls.T @ pulls, np.maximum(freedom, 1.0)
 
 
-def _correlated_squares(effects: Array, trial: Array, correlation: float) -> Array:
-    """eᵀ R e for each column e, where R is `correlation` to the power of the lag within a trial."""
-    total: Array = (effects**2).sum(axis=0)
+def _correlated_products(effects: Array, trial: Array, correlation: float) -> Array:
+    """Eᵀ R E, where R is `correlation` to the power of the lag within a trial."""
+    total: Array = effects.T @ effects
     if correlation:
         from scipy.signal import lfilter
 
         parts = np.split(effects, np.flatnonzero(np.diff(trial)) + 1)
-        total = (
-            2 * sum((part * lfilter([1.0], [1.0, -correlation], part, axis=0)).sum(axis=0) for part in parts) - total
-        )
+        lagged = effects.T @ np.vstack([lfilter([1.0], [1.0, -correlation], part, axis=0) for part in parts])
+        total = lagged + lagged.T - total
     return total
 
 
 def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]:
     """Each column has its own noise, which may be correlated from one sample to the next (first-order)."""
-    variances, freedoms = [], []
+    covariance, squares = np.zeros((len(contrasts),) * 2), np.zeros(len(contrasts))
     for batch, residuals, jacobian in linear.whitened():
         width, static = len(batch.noise), batch.direct.static
         trials = len(np.unique(batch.recording.series))
@@ -144,49 +148,87 @@ def _within_trials(linear: _Linearised, contrasts: Array) -> tuple[Array, Array]
             )
             correlation *= correlation > 2 / np.sqrt(len(noise)) + 4 * trials / len(noise) or correlation > 0.6
             effects = rows @ contrasts.T
-            total = _correlated_squares(effects, batch.recording.series[seen], correlation)
-            variances.append(total * (noise @ noise) / (len(noise) * used))
-            freedoms.append(max(len(noise) * used * (1 - correlation) / (1 + correlation), 1.0))
-    parts = np.reshape(variances, (-1, len(contrasts)))
-    variance = parts.sum(axis=0)
-    return variance, np.maximum(
-        variance**2 / np.maximum((parts**2 / np.array(freedoms)[:, None]).sum(axis=0), 1e-300), 1.0
-    )
+            part = _correlated_products(effects, batch.recording.series[seen], correlation)
+            covariance += (part := part * (noise @ noise) / (len(noise) * used))
+            squares += part.diagonal() ** 2 / max(len(noise) * used * (1 - correlation) / (1 + correlation), 1.0)
+    return covariance, np.maximum(covariance.diagonal() ** 2 / np.maximum(squares, 1e-300), 1.0)
 
 
-def uncertainty_of(verified: Verified, by: str | None) -> Uncertainty:
+def _scores(linear: _Linearised, contrasts: Array) -> list[Array]:
+    """For each experiment, how each trial pulls on these contrasts."""
+    scores = [np.zeros((len(experiment.recording), len(contrasts))) for experiment in linear.problem.experiments]
+    for batch, residuals, jacobian in linear.whitened():
+        pulls = residuals[:, None] * (jacobian @ contrasts.T)
+        scores[batch.experiment][batch.trials] = np.add.reduceat(pulls, batch.recording.starts[:-1] * len(batch.noise))
+    return scores
+
+
+def _contrasts(verified: Verified, linear: _Linearised, slopes: Array) -> tuple[Array, Array]:
+    """The functions in whitened coordinates, and the covariance that priors leave them."""
+    determined, model = linear.information.determined, linear.information.model
+    penalised = model.penalised(verified.problem.restrictions, verified.point.values)
+    if penalised is model:
+        return slopes @ determined, np.zeros((len(slopes),) * 2)
+    penalty = determined.T @ (penalised.gram - model.gram) @ determined
+    contrasts = slopes @ determined @ np.linalg.inv(np.eye(len(penalty)) + penalty)
+    population = verified.problem.restrictions.population
+    return contrasts, contrasts @ penalty @ contrasts.T * (population.variance if population else 1.0)
+
+
+def differing_label(verified: Verified) -> Groups | None:
+    """The coarsest label, such as subject or day, by which the trials differ more than chance allows."""
+    problem = verified.problem
+    shared = [k for k, symbol in enumerate(problem.unknowns.symbols) if not symbol.per][:_MOST_TESTED]
+    if (
+        not shared
+        or is_exact(problem, verified.diagnostics.loss)
+        or not (labels := labellings(problem, verified.point))
+    ):
+        return None
     linear = _Linearised(verified)
-    problem, determined = verified.problem, linear.information.determined
-    penalty = (
-        determined.T @ linear.information.model.penalised(problem.restrictions, verified.point.values).gram @ determined
-    )
-    penalty = penalty - np.eye(len(penalty)) if problem.restrictions.declared else 0 * penalty
-    contrasts = problem.unknowns.to_original @ determined @ np.linalg.inv(np.eye(len(penalty)) + penalty)
-    from_priors = np.einsum("pi,ij,pj->p", contrasts, penalty, contrasts)
-    groups = independent_groups(problem, verified.point, by)
-    count, caution = len(groups.labels), None
-    variance, freedom = np.full((2, len(contrasts)), np.nan)
-    basis = f"{count} independent {groups.unit}s"
-    if count >= ENOUGH_GROUPS and determined.size:
-        variance, freedom = _by_groups(linear, groups, contrasts)
-    unsettled = np.isnan(variance)
-    if unsettled.any():
-        within, within_freedom = _within_trials(linear, contrasts)
-        shift = linear.shift_by_matched_noise()
-        within += 0.0 if shift is None else (contrasts @ shift) ** 2
-        variance, freedom = np.where(unsettled, within, variance), np.where(unsettled, within_freedom, freedom)
+    scores = _scores(linear, linear.information.determined[shared])
+    trials = independent_groups(problem, verified.point, None)
+    return next((groups for groups in labels if chance_of(scores, trials, groups) < _LEVEL / len(labels)), None)
+
+
+def uncertainty_of(verified: Verified, label: Groups | None, slopes: Array) -> Uncertainty:
+    """Of the functions with these slopes by the values. Where a label's groups cannot tell, the trials do."""
+    linear, problem = _Linearised(verified), verified.problem
+    contrasts, from_priors = _contrasts(verified, linear, slopes)
+    trials = independent_groups(problem, verified.point, None)
+    groups = label or trials
+    count, basis, caution = len(groups.labels), f"{len(groups.labels)} independent {groups.unit}s", None
+    covariance, freedom = np.full((len(slopes),) * 2, np.nan), np.full(len(slopes), np.nan)
+
+    def fill(found: Array, found_freedom: Array) -> None:
+        """A function that is already settled keeps its variance, and takes its correlations from here."""
+        lacking = np.isnan(covariance.diagonal())
+        factors = np.where(lacking, 1.0, np.sqrt(covariance.diagonal() / positive_or(found.diagonal())))
+        np.copyto(covariance, found * np.outer(factors, factors), where=np.isnan(covariance))
+        np.copyto(freedom, found_freedom, where=lacking)
+
+    if contrasts.size and count >= (LEAST_GROUPS if label else ENOUGH_GROUPS):
+        fill(*_by_groups(linear, groups, contrasts))
+    if np.isnan(covariance).any():
+        too_few = count < (LEAST_GROUPS if label else ENOUGH_GROUPS)
         few = (
             f"There are too few {groups.unit}s ({count})"
-            if count < ENOUGH_GROUPS
+            if too_few
             else f"Some unknowns rest on a single {groups.unit}, too few"
         )
         caution = (
             f"{few} to tell how much they differ. The intervals cover the noise within them, and may be too narrow."
         )
-        if shift is not None:
-            caution += " They are widened for matched values that seem noisy: try m.match(..., estimate=True)."
-        basis = "the noise within trials" if count < ENOUGH_GROUPS else basis
+        basis = f"the noise within {groups.unit}s" if too_few else basis
+        if label and contrasts.size and len(trials.labels) >= ENOUGH_GROUPS:
+            fill(*_by_groups(linear, trials, contrasts))
+    if np.isnan(covariance).any():
+        within, within_freedom = _within_trials(linear, contrasts)
+        if (shift := linear.shift_by_matched_noise()) is not None:
+            within += np.outer(contrasts @ shift, contrasts @ shift)
+            caution = f"{caution} They are widened for matched values that seem noisy: try m.match(..., estimate=True)."
+        fill(within, within_freedom)
     if problem.degrees_of_freedom <= 1:
-        variance, caution = variance + np.inf, "There are too few recorded values to tell the noise from the fit."
-    deviation = np.sqrt(variance + from_priors)
-    return Uncertainty(deviation, freedom, (contrasts**2).sum(axis=1) + from_priors, basis, caution)
+        covariance, caution = covariance + np.inf, "There are too few recorded values to tell the noise from the fit."
+    unit_variance = (contrasts**2).sum(axis=1) + from_priors.diagonal()
+    return Uncertainty(covariance + from_priors, freedom, unit_variance, basis, caution)

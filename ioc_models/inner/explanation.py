@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ioc_models.inner.sensitivity import sensitivity
+from ioc_models.inner.sensitivity import sensitivity, summed
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import forward_errors, significant_rise
 from ioc_models.problem.whiteness import NoiseTest
@@ -22,14 +22,20 @@ def _reweighted(problem: InverseProblem, point: Point) -> list[Array]:
     least = _LEAST_NOISE * max(ratios.values())
     factors = [np.array([max(ratios[name], least) for name in b.recording.columns]) for b in problem.batches]
     other = replace(problem, batches=[replace(b, noise=b.noise * f) for b, f in zip(problem.batches, factors)])
-    parts = [sensitivity(other, batch, replace(state)) for batch, state in zip(other.batches, point.states)]
-    gram = np.nan_to_num(np.sum([part.jacobian.T @ part.jacobian for part in parts], axis=0))
-    gradient, scale = (
-        np.sum([part.residuals @ part.jacobian for part in parts], axis=0),
-        positive_or(gram.diagonal()) ** 0.5,
+    there = Point(point.values, [replace(state) for state in point.states])
+    model = summed(other, there)[0]
+    gram, scale = np.nan_to_num(model.gram), positive_or(model.gram.diagonal()) ** 0.5
+    step = (
+        -np.linalg.solve(
+            gram / np.outer(scale, scale) + 1e-10 * np.eye(len(scale)), np.nan_to_num(model.gradient) / scale
+        )
+        / scale
     )
-    step = np.linalg.lstsq(gram / np.outer(scale, scale), -np.nan_to_num(gradient) / scale, 1e-10)[0] / scale
-    return [(part.residuals + part.jacobian @ step).reshape(-1, len(f)) * f for part, f in zip(parts, factors)]
+    parts = (sensitivity(other, batch, state) for batch, state in zip(other.batches, there.states))
+    return [
+        (part.residuals + part.jacobian @ step[batch.positions]).reshape(-1, len(f)) * f
+        for batch, part, f in zip(other.batches, parts, factors)
+    ]
 
 
 def leaves_only_noise(problem: InverseProblem, point: Point) -> bool:

@@ -10,6 +10,7 @@ from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.sampling import Sampler
 from ioc_solvers import Array, Iterates
+from ioc_solvers.arrays import positive_or
 from ioc_solvers.newton import linearise
 
 _DIFFERENCE = 1e-5  # in spreads
@@ -51,7 +52,7 @@ class Tangent:
 
 @dataclass(frozen=True, eq=False)
 class Sensitivity:
-    """One row per cell of a batch, with the effect of per-trial estimates taken out.
+    """One row per cell of a batch, with the effect of per-trial estimates taken out, and a column per position.
 
     Under a loss other than the square, rows are weighted so that least squares has the same gradient.
     """
@@ -123,6 +124,17 @@ def _without_own(
     return rest[:, :-1], rest[:, -1], coefficients
 
 
+def own_leverages(batch: Batch, state: InnerState) -> Array:
+    """For each column, how many of its cells the trials' own estimates use up."""
+    own = response(batch, state, batch.sampler, tangent_at(batch, state)[0])[:, batch.estimates]
+    own = np.nan_to_num(own * batch.inverse_noise.reshape(-1, 1))
+    starts, own = batch.recording.starts[:-1] * len(batch.noise), own / positive_or(np.abs(own).max(axis=0))
+    inverses = np.linalg.pinv(np.add.reduceat(own[:, :, None] * own[:, None], starts), 1e-10, hermitian=True)
+    return np.asarray(
+        np.einsum("ri,rij,rj->r", own, inverses[batch.cell_trial], own).reshape(-1, len(batch.noise)).sum(axis=0)
+    )
+
+
 def sensitivity(problem: InverseProblem, batch: Batch, state: InnerState) -> Sensitivity:
     known = state.known_for(batch)
     if known.sensitivity and known.sensitivity[0] is problem.loss and len(problem.batches) == 1:
@@ -141,10 +153,9 @@ def sensitivity(problem: InverseProblem, batch: Batch, state: InnerState) -> Sen
         before = residuals @ residuals
         jacobian, residuals, own = _without_own(batch, state, trial, jacobian, residuals)
         gain = max(float(before - residuals @ residuals), 0.0)
-    reference = np.full(len(batch), problem.total_squares / problem.cells) @ batch.spread_out(
-        effects[:, :shared], np.arange(len(batch)), size
-    )
-    result = Sensitivity(loss, gain, residuals, batch.spread_out(jacobian, trial, size), reference, Tangent(dz_dp, own))
+    squares = batch.by_position(effects[:, :shared], np.arange(len(batch))).sum(axis=0)
+    reference = batch.widened(squares * problem.total_squares / problem.cells, size)
+    result = Sensitivity(loss, gain, residuals, batch.by_position(jacobian, trial), reference, Tangent(dz_dp, own))
     if len(problem.batches) == 1 and result.jacobian.size <= _KEPT_ENTRIES:
         known.sensitivity = (problem.loss, result)
     return result
@@ -165,7 +176,8 @@ def summed(problem: InverseProblem, point: Point) -> tuple[Quadratic, list[Tange
     for batch, state in zip(problem.batches, point.states):
         part = sensitivity(problem, batch, state)
         loss, gain, effects = loss + part.loss, gain + part.gain, effects + part.reference
-        gram, gradient = gram + part.jacobian.T @ part.jacobian, gradient + part.residuals @ part.jacobian
+        gram[batch.positions[:, None], batch.positions] += part.jacobian.T @ part.jacobian
+        gradient[batch.positions] += part.residuals @ part.jacobian
         tangents.append(part.tangent)
     return Quadratic(loss, gram, gradient, reference_lengths(problem, point.values, effects), gain), tangents
 

@@ -50,12 +50,10 @@ class _Infeasibility:
             )
             columns = (effects[:, : batch.shared, batch.family.size :] * weights[:, None]).transpose(0, 2, 1)
             trial = np.repeat(np.arange(len(batch)), rows.shape[1])
-            jacobian = batch.spread_out(columns.reshape(len(trial), -1), trial, size)
-            loss, gram, gradient = (
-                loss + np.vdot(rows, rows),
-                gram + jacobian.T @ jacobian,
-                gradient + rows.ravel() @ jacobian,
-            )
+            jacobian = batch.by_position(columns.reshape(len(trial), -1), trial)
+            loss += float(np.vdot(rows, rows))
+            gram[batch.positions[:, None], batch.positions] += jacobian.T @ jacobian
+            gradient[batch.positions] += rows.ravel() @ jacobian
         return Quadratic(float(loss), gram, gradient, 1 / self.problem.unknowns.sizes(values))
 
     def move(self, here: object, step: Step) -> tuple[tuple[Array, list[Array] | None], float]:
@@ -93,15 +91,15 @@ def _effects(
     problem: InverseProblem, residual: StationarityResidual, values: Array, triangle: Array, raw: Array
 ) -> tuple[Array, Array]:
     """How strongly each unknown acts on the residual, zero if never, and the curvature that it adds to the cost."""
-    lengths, unprojected = np.linalg.norm(triangle[:, 1:], axis=0), np.sqrt(np.diag(raw)[1:])
+    lengths, unprojected = np.linalg.norm(triangle[:, 1:], axis=0), np.sqrt(raw[1:])
     squares, curvatures = np.zeros((2, len(values)))
     for part in residual.parts if problem.unknowns.scale_groups and not problem.unknowns.free_forms else ():
         # A cost that is stationary here all by itself still acts a little way off.
         probe = 1e-7 * part.probe()
         x = part.batch.family.inside(part.x + probe * part.batch.scale, part.batch.scale)
         change = part.gradients(values, linear=True, x=x) - part.gradients(values, linear=True)
-        squares += (part.table(part.project(change).residuals, len(values))[:, 1:] ** 2).sum(axis=0)
-        curvatures += probe.ravel() @ part.table(change, len(values))[:, 1:]
+        squares[part.batch.positions] += (part.table(part.project(change).residuals)[:, 1:] ** 2).sum(axis=0)
+        curvatures[part.batch.positions] += probe.ravel() @ part.table(change)[:, 1:]
     lengths = np.fmax(lengths, np.sqrt(squares))
     lengths[lengths <= 1e-11 * unprojected] = 0.0
     for group in problem.unknowns.scale_groups:

@@ -8,7 +8,7 @@ from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.quadratic import Quadratic
 from ioc_solvers import Array, Iterates
 from ioc_solvers.arrays import positive_or
-from ioc_solvers.decompositions import triangular
+from ioc_solvers.decompositions import combined, triangular
 from ioc_solvers.kkt import KktSystem
 from ioc_solvers.newton import system_at
 
@@ -131,13 +131,13 @@ class Stationarity:
             iterates = Iterates(self.x, np.nan_to_num(multipliers) * active, active)
         return InnerState(parameters, iterates, np.zeros(len(batch), bool))
 
-    def table(self, entries: Array, size: int) -> Array:
-        """One row per entry: the value, then a column for each of the fit's unknowns."""
+    def table(self, entries: Array) -> Array:
+        """One row per entry: the value, then a column for each of the batch's positions."""
         rows = entries.transpose(0, 2, 1).reshape(-1, entries.shape[1])
-        if len(self.batch.index) == 1 and np.array_equal(self.batch.index[0], np.arange(size)):
+        if len(self.batch.index) == 1:
             return rows
         trial = np.repeat(np.arange(len(self.batch)), entries.shape[2])
-        return np.column_stack([rows[:, 0], self.batch.spread_out(rows[:, 1:], trial, size)])
+        return np.column_stack([rows[:, 0], self.batch.by_position(rows[:, 1:], trial)])
 
 
 def _at_unit_length(gradients: Array) -> Array:
@@ -161,8 +161,8 @@ class StationarityResidual:
         self._size = len(problem.unknowns)
 
     def factor(self, values: Array, *, signs: bool = False, relative: bool = False) -> tuple[Array, Array, bool]:
-        """A triangular factor of [residual, Jacobian], its Gram matrix before projection, and if any sign changed."""
-        triangles, raw, changed = [], np.zeros((self._size + 1,) * 2), False
+        """A triangular factor of [residual, Jacobian], its squared lengths before projection, and if a sign changed."""
+        triangles, raw, changed = [], np.zeros(self._size + 1), False
         for part in self.parts:
             gradients = part.gradients(values, linear=True)
             gradients = _at_unit_length(gradients) if relative else gradients
@@ -171,14 +171,15 @@ class StationarityResidual:
                 if not part.correct_signs(projected):
                     break
                 projected, changed = part.project(gradients), True
-            table = part.table(gradients, self._size)
-            raw += table.T @ table
-            triangles.append(triangular(part.table(projected.residuals, self._size)))
-        return triangles[0] if len(triangles) == 1 else triangular(np.vstack(triangles)), raw, changed
+            places, own = np.append(0, 1 + part.batch.positions), triangular(part.table(projected.residuals))
+            raw[places] += (part.table(gradients) ** 2).sum(axis=0)
+            triangles.append(np.zeros((len(own), self._size + 1)))
+            triangles[-1][:, places] = own
+        return combined(triangles), raw, changed
 
     def quadratic(self, here: Array) -> Quadratic:
         triangle, raw, _ = self.factor(here, signs=True, relative=self._relative)
-        residual, jacobian, reference = triangle[:, 0], triangle[:, 1:], np.sqrt(np.diag(raw)[1:])
+        residual, jacobian, reference = triangle[:, 0], triangle[:, 1:], np.sqrt(raw[1:])
         residual = residual if np.isfinite(raw).all() else residual + np.nan
         return Quadratic(float(residual @ residual), jacobian.T @ jacobian, residual @ jacobian, reference)
 

@@ -31,7 +31,7 @@ def finger_sharing(
     if task == "given":
         m.subject_to(made == m.given(["total", "moment"][: made.numel()]))
     else:
-        m.match(made, estimate=task == "estimated")
+        m.match(made, estimate=task == "estimated" or None)
     m.minimize(m.additive(forces, basis) if basis else m.weighted(dict(zip(fingers, ca.vertsplit(forces**2)))))
     return m
 

@@ -20,7 +20,7 @@ def walking(transcription: Transcription = _POLYNOMIALS, per: str | None = None)
     start, goal, bearing = (m.given(name, angle=True) for name in ("start_heading", "goal_heading", "bearing"))
     velocity, turning = m.der(position), m.der(heading)
     for at, wanted in ((m.at_start, start), (m.at_end, goal)):
-        m.match(at(position))
+        m.match(at(position), estimate=False)
         m.subject_to(at(heading) == bearing + ca.atan2(ca.sin(wanted - bearing), ca.cos(wanted - bearing)))
         m.subject_to(at(ca.vertcat(velocity, turning)) == 0)
     costs = {

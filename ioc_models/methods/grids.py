@@ -6,6 +6,7 @@ in continuous time. The last is taken unless the data clearly favour a staircase
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from ioc_models.inner.solves import solve_all
 from ioc_models.methods.method import Estimate, Job, Method
 from ioc_models.methods.one_level import solve_one_level
 from ioc_models.methods.refinement import UNSETTLED, again, continued, meshes_of, refinements, searched_again
-from ioc_models.methods.search import Search
+from ioc_models.methods.search import Search, shrunk
+from ioc_models.outer.limits import release_unreached
+from ioc_models.outer.noise import NoiseLearning
+from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.residuals import is_exact
 from ioc_models.problem.values import allowed
 from ioc_models.starts.differences import with_central_guesses
@@ -34,6 +38,10 @@ def _integration_error(estimate: Estimate) -> float:
         if batch.direct.undecided_steps and isinstance(batch.direct.layout, ShootingLayout)
     ]
     return float(np.nan_to_num(np.max(errors, initial=0), nan=np.inf))
+
+
+def _has_grid(problem: InverseProblem) -> bool:
+    return any(batch.direct.refines or batch.direct.undecided_steps for batch in problem.batches)
 
 
 def _loss(estimate: Estimate) -> float:
@@ -86,7 +94,24 @@ def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
     return best if best is declared or isinstance(method, Search) else again(job, method, best.problem, best.point)
 
 
+def _with_noise_learned(job: Job, estimate: Estimate, *, only_if_explained: bool = False) -> Estimate:
+    if (
+        estimate.failure
+        or not estimate.nearest
+        or not (learned := NoiseLearning().fit(estimate.problem, estimate.point))
+    ):
+        return estimate
+    problem, result = learned
+    if not result.settled or (only_if_explained and not leaves_only_noise(problem, result.here)):
+        return estimate
+    job.record.note("noise learned", result.stop.value, result.loss, result.iterations)
+    return replace(estimate, problem=problem, point=release_unreached(problem, result.here, refit=True))
+
+
 def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
+    searched = first
+    if isinstance(method, Search):  # what a first grid leaves may be its own error, and no noise
+        yield (first := _with_noise_learned(job, first, only_if_explained=_has_grid(job.problem)))
     latest = first
     for latest in refinements(job, method, first):
         yield latest
@@ -95,6 +120,14 @@ def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
     repeated = searched_again(job, method, first, latest)
     for latest in repeated:
         yield latest
+    if isinstance(method, Search) and _has_grid(job.problem):
+        learned = _with_noise_learned(job, latest)
+        finer = chain([learned], refinements(job, method, learned)) if learned is not latest else ()
+        for latest in finer:
+            yield latest
+    population = latest.problem.restrictions.population
+    if population and latest is not searched and not job.problem.restrictions.population and np.isfinite(_loss(latest)):
+        yield (latest := shrunk(job, latest, population))
     if isinstance(method, Search) and job.chosen_solver and np.isfinite(_loss(latest)):
         solved = solve_one_level(job, solve_all(latest.problem, latest.point), latest.problem)
         yield replace(solved, agreed=latest.agreed, notes=latest.notes)

@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ioc_models import caps
-from ioc_models.errors import ModelError
+from ioc_models.errors import DataError, ModelError
+from ioc_models.inner.sensitivity import summed
 from ioc_models.inner.solves import solve_all
+from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.method import Estimate, Job
 from ioc_models.outer.distance import refine
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.loop import Descent
+from ioc_models.outer.marginal import with_shrinkage
 from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.pooling import in_common, is_pooled, wide_population
+from ioc_models.problem.population import Population
 from ioc_models.problem.residuals import is_exact
 from ioc_models.problem.uniqueness import check_theorem
+from ioc_models.problem.values import allowed
 from ioc_models.starts import (
     Branches,
     ClosedForm,
@@ -25,10 +33,13 @@ from ioc_models.starts import (
     Scatter,
 )
 from ioc_models.starts.driver import Driver
+from ioc_models.starts.first import FirstStarts
 from ioc_models.starts.rule import Rule
+from ioc_models.starts.seating import seated
 
 # From here on, the bias of matched right-hand sides outweighs the variance of estimating them.
 _ROWS_PER_COEFFICIENT = 20
+_LEAST_GROUPS = 3
 
 RULES: tuple[Rule, ...] = (
     ClosedForm(),
@@ -69,6 +80,8 @@ class Search:
         if job.problem.geometry and not check_theorem(job.problem.geometry, noise=0.0).ok:
             # No effort can make this cost unique. The closed form serves as the evidence.
             return Estimate(job.problem, job.first.closed_form, stationary=False, nearest=False)
+        if is_pooled(job.problem):
+            return self._pooled(job)
         outcome = Driver(self.starts, self.budget, self.seed, job.record).run(job.first, job.start)
         if outcome.best is None or outcome.timed_out:
             problem, point = (
@@ -87,16 +100,53 @@ class Search:
             )
         return replace(estimate, agreed=outcome.agreed)
 
+    def _pooled(self, job: Job) -> Estimate:
+        """The search is for values that all groups have in common. From there, each goes its own way."""
+        problem = job.problem
+        if problem.restrictions.population and job.start:
+            start = seated(problem, job.start)
+            result = refine(problem, start) if start.solved else None
+            return Estimate(problem, result.here if result else start, stationary=False, nearest=True)
+        common, places = in_common(problem)
+        given = job.start and at_recordings(
+            common, allowed(common, np.bincount(places, job.start.values) / np.bincount(places))
+        )
+        outcome = Driver(self.starts, self.budget, self.seed, job.record).run(FirstStarts(common), given)
+        found = outcome.best.descent.here if outcome.best else outcome.unsolved
+        job.latest = point = Point(found.values[places], found.states)
+        if outcome.best is None or outcome.timed_out:
+            return Estimate(problem, point, stationary=False, nearest=True, timed_out=outcome.timed_out)
+        batches = [replace(new, index=old.index) for old, new in zip(problem.batches, outcome.best.problem.batches)]
+        problem, values = replace(problem, batches=batches), point.values.copy()
+        known = wide_population(problem, values)
+        values[known.positions] = known.values(known.centre)
+        start = solve_all(problem, problem.moved(point, values))
+        estimate = Estimate(problem, start, stationary=False, nearest=True, agreed=outcome.agreed)
+        return shrunk(job, estimate, known) if start.solved else estimate
+
+
+def shrunk(job: Job, estimate: Estimate, population: Population) -> Estimate:
+    if population.groups < _LEAST_GROUPS:
+        raise DataError(
+            f"pool=True needs at least {_LEAST_GROUPS} groups to tell how they differ, and the data have "
+            f"{population.groups}. Leave it out, or pass an earlier fit as population=."
+        )
+    problem, result = with_shrinkage(estimate.problem, estimate.point, population)
+    job.note_descent("population", result)
+    return replace(estimate, problem=problem, point=result.here)
+
 
 def _with_sides(job: Job, problem: InverseProblem, best: Descent[Point]) -> tuple[InverseProblem, Descent[Point]]:
-    """Noise in matched right-hand sides biases a free-form cost. Estimating them removes that, for more variance."""
+    """Noise in matched right-hand sides biases a static fit. Estimating them removes that, for more variance."""
     rows = sum(len(b) for b in problem.batches if b.direct.static and b.direct.declaration.of_kind("matched"))
-    enough = rows >= _ROWS_PER_COEFFICIENT * len(problem.unknowns)
-    if not (problem.unknowns.free_forms and enough) or is_exact(problem, best.loss):
+    if rows < _ROWS_PER_COEFFICIENT * len(problem.unknowns) or is_exact(problem, best.loss):
         return problem, best
     freed = problem.with_estimated_sides()
     result = refine(freed, best.here)
-    usable = result.settled and solve_all(problem, problem.moved(best.here, result.values), thorough=False).solved
+    move, model = result.values - best.values, result.model or summed(freed, result.here)[0]
+    matters = bool(problem.unknowns.free_forms) or move @ model.gram @ move > result.loss / freed.degrees_of_freedom
+    usable = matters and result.settled
+    usable = usable and solve_all(problem, problem.moved(best.here, result.values), thorough=False).solved
     job.record.note(
         "estimated right-hand sides", result.stop.value if usable else "not used", result.loss, result.iterations
     )

@@ -47,11 +47,11 @@ def _stationary(estimate: Estimate) -> Point:
 
 
 def _pinned(problem: InverseProblem, point: Point) -> Point:
-    """With the matched values as the data have them, if the method estimated them."""
+    """With the matched values of static rows as the data have them, if the method estimated them."""
     states = list(point.states)
     for k, batch in enumerate(problem.batches):
         declared = batch.shared + len(batch.direct.declaration.of_kind("estimated"))
-        if batch.moving > declared:
+        if batch.direct.static and batch.moving > declared:
             parameters = np.hstack([states[k].parameters[:, :declared], batch.parameters[:, declared:]])
             states[k] = InnerState(parameters, states[k].iterates, np.zeros(len(batch), bool))
     return (

@@ -12,6 +12,7 @@ import pandas as pd
 from ioc_models import caps
 from ioc_models.data.inputs import inputs_at, require_dense
 from ioc_models.data.matching import matched_values
+from ioc_models.data.outliers import without_wild_values
 from ioc_models.data.plans import plans_of
 from ioc_models.data.recording import Recording, recording_of
 from ioc_models.declaration.record import Declaration
@@ -32,6 +33,8 @@ from ioc_solvers.arrays import positive_or
 Noise: TypeAlias = "float | Mapping[str, float] | pd.Series[float] | None"
 
 _BATCH_SIZE = 100_000  # variables, constraints and cells
+_BATCH_UNKNOWNS = 64  # where they differ by group, since a batch's Jacobian is dense
+_NO_NOISE = 1e-7  # beside the noisiest column, each for its spread
 
 
 def _step_counts(declaration: Declaration, recording: Recording) -> Array:
@@ -92,9 +95,14 @@ def noise_by_column(noise: Noise, spreads: Mapping[str, float], known: Sequence[
             raise DataError(f"noise names {name!r}, which is not a column of the model. It has {listed(known, 12)}.")
         if not isinstance(value, Real) or not 0 < value < math.inf:
             raise DataError(f"The noise of {name!r} must be a positive standard deviation, not {value!r}.")
+    relative = {name: float(stated[name]) / spread for name, spread in spreads.items() if name in stated}
+    for name in (name for name, own in relative.items() if own < _NO_NOISE * max(relative.values())):
+        raise DataError(
+            f"The noise of {name!r} is stated as {stated[name]:.3g}, which is next to zero, so that column alone would "
+            "decide the fit. State the precision of its measurement, or leave out noise= so that it is learned."
+        )
     # Columns left out are taken to be as noisy, for their spread, as the stated ones.
-    ratios = [float(stated[name]) / spread for name, spread in spreads.items() if name in stated]
-    ratio = float(np.median(ratios)) if 0 < len(ratios) < len(spreads) else 1.0
+    ratio = float(np.median([*relative.values()])) if 0 < len(relative) < len(spreads) else 1.0
     return {name: float(stated.get(name, ratio * spread)) for name, spread in spreads.items()}
 
 
@@ -124,7 +132,11 @@ def _split(whole: Batch) -> list[Batch]:
     pieces = min(
         count, math.ceil((count * (family.size + family.row_count) + whole.recording.values.size) / _BATCH_SIZE)
     )
-    batches = [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(np.arange(count), pieces)]
+    order = np.arange(count)
+    if len(whole.index) > 1 and len(whole.positions) > max(_BATCH_UNKNOWNS, 2 * whole.shared):
+        order = np.lexsort(whole.index.T)
+        pieces = max(pieces, min(count, math.ceil(len(whole.positions) / max(_BATCH_UNKNOWNS, whole.shared))))
+    batches = [whole] if pieces == 1 else [whole.take(part) for part in np.array_split(order, pieces)]
     # Long batches are evaluated one parameter at a time.
     return [replace(b, parameters=np.asfortranarray(b.parameters)) if len(b) > 500 else b for b in batches]
 
@@ -193,8 +205,13 @@ def bind(
     noise: Noise = None,
     loss: Loss | None = None,
     meshes: Sequence[Mesh | None] = (),
+    *,
+    screened: bool = False,
 ) -> InverseProblem:
-    """Solves nothing. The batches are as `batches_of` leaves them, until their trajectories are reconstructed."""
+    """Solves nothing. The batches are as `batches_of` leaves them, until their trajectories are reconstructed.
+
+    If `screened`, wild values begin as outliers.
+    """
     experiments = [experiment_of(*pair, mesh) for pair, mesh in zip(pairs, meshes or [None] * len(pairs))]
     if not any(experiment.direct.unknowns for experiment in experiments):
         raise ModelError(
@@ -203,7 +220,7 @@ def bind(
         )
     for experiment in experiments:
         recording = experiment.recording
-        if not set(recording.columns) - {"duration"}:
+        if not set(recording.columns) - {"duration", *experiment.direct.declaration.measured_givens}:
             raise DataError(
                 "The data record none of the model's columns, "
                 f"{listed(list(experiment.direct.declaration.columns), 12)}. "
@@ -211,14 +228,18 @@ def bind(
             )
     columns = {term.column for experiment in experiments for term in experiment.direct.declaration.additive}
     unknowns = Unknowns(experiments, {column: column_settings(experiments, column) for column in columns})
-    spreads = column_spreads(experiments)
+    tame = [replace(e, recording=without_wild_values(e.recording)) if screened else e for e in experiments]
+    spreads = column_spreads(tame)
+    if measured := {name: value for declaration, _ in pairs for name, value in declaration.measured_givens.items()}:
+        by_name = dict(noise.items()) if isinstance(noise, Mapping | pd.Series) else dict.fromkeys(spreads, noise)
+        noise = {str(name): value for name, value in by_name.items() if value is not None} | measured
     noises = noise_by_column(noise, spreads, [name for declaration, _ in pairs for name in declaration.columns])
     guess = unknowns.restrictions.nearest(unknowns.guess, 1 / positive_or(np.abs(unknowns.guess)))
     if guess is None:
         raise ModelError("No values satisfy all the bounds and relations among the unknowns. Loosen one of them.")
     batches = [
         batch
-        for number, (experiment, index) in enumerate(zip(experiments, unknowns.indices))
+        for number, (experiment, index) in enumerate(zip(tame, unknowns.indices))
         for batch in batches_of(number, experiment, index, unknowns.settings, spreads, noises)
     ]
     stated = frozenset(

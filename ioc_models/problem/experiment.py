@@ -22,6 +22,7 @@ class Experiment:
     frame: pd.DataFrame
     recording: Recording
     whole: Recording
+    common: bool = False  # pooled unknowns have one value for all groups
 
     @property
     def sources(self) -> Array:
@@ -54,7 +55,9 @@ class Experiment:
         """For each of the model's unknowns, its names and, if there are several, the one that each trial uses."""
         groups = {column: self.groups(column) for column in {s.per for s in self.direct.unknowns if s.per}}
         return [
-            ([f"{s.name}[{label}]" for label in groups[s.per][1]], groups[s.per][0]) if s.per else ([s.name], None)
+            ([f"{s.name}[{label}]" for label in groups[s.per][1]], groups[s.per][0])
+            if s.per and not (s.pooled and self.common)
+            else ([s.name], None)
             for s in self.direct.unknowns
         ]
 

@@ -1,7 +1,7 @@
 """The inverse problem: trials in batches, the unknowns that tie them, and a point in that space."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ioc_models.data.recording import Recording
+from ioc_models.declaration.record import MATCHED
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.restrictions import Restrictions
@@ -170,16 +171,28 @@ class Batch:
         )
 
     @cached_property
-    def _in_order(self) -> bool:
-        return len(self.index) == 1 and self.index[0].tolist() == list(range(self.index.size))
+    def positions(self) -> Array:
+        """Those of the fit's unknowns that stand in these trials."""
+        return np.asarray(self.index[0] if len(self.index) == 1 else np.unique(self.index))
+
+    def by_position(self, columns: Array, trial: Array) -> Array:
+        """From columns for the model's unknowns to one for each of `positions`. `trial` gives each row's trial."""
+        if len(self.index) == 1:
+            return columns
+        result = np.zeros((len(columns), len(self.positions)))
+        np.put_along_axis(result, np.searchsorted(self.positions, self.index)[trial], columns, axis=1)
+        return result
+
+    def widened(self, table: Array, size: int) -> Array:
+        """From a column for each of `positions` to one for each of the fit's unknowns."""
+        if self.positions.tolist() == list(range(size)):
+            return table
+        result = np.zeros((*table.shape[:-1], size))
+        result[..., self.positions] = table
+        return result
 
     def spread_out(self, columns: Array, trial: Array, size: int) -> Array:
-        """From columns for the model's unknowns to columns for the fit's. `trial` gives each row's trial."""
-        if self._in_order and self.index.size == size:
-            return columns
-        result = np.zeros((len(columns), size))
-        np.put_along_axis(result, self.index[trial] if len(self.index) > 1 else self.index, columns, axis=1)
-        return result
+        return self.widened(self.by_position(columns, trial), size)
 
     def evenly(self, count: int) -> Array:
         """Up to this many trials, from the first to the last."""
@@ -284,7 +297,7 @@ class InverseProblem:
     @cached_property
     def degrees_of_freedom(self) -> int:
         """Cells, less those that each trial reproduces by construction and less the unknowns."""
-        per_trial = sum(len(b) * len(b.direct.declaration.of_kind("matched", "estimated")) for b in self.batches)
+        per_trial = sum(len(b) * len(b.direct.declaration.of_kind(*MATCHED)) for b in self.batches)
         return max(self.cells - per_trial - len(self.unknowns), 1)
 
     def total(self, residuals: Array) -> float:
@@ -295,10 +308,14 @@ class InverseProblem:
         return misfit + self.restrictions.penalty(point.values)
 
     def with_estimated_sides(self) -> "InverseProblem":
-        """Every matched value becomes an estimate of its trial."""
+        """Every matched value that is not pinned becomes an estimate of its trial."""
         batches = [
             replace(b, estimated=len(b.direct.declaration.of_kind("estimated", "matched"))) for b in self.batches
         ]
+        return replace(self, batches=batches)
+
+    def with_noise(self, noise: Mapping[str, float]) -> "InverseProblem":
+        batches = [replace(b, noise=np.array([noise[name] for name in b.recording.columns])) for b in self.batches]
         return replace(self, batches=batches)
 
     def rescaled(self, point: Point) -> "InverseProblem":

@@ -60,6 +60,11 @@ class Quadratic:
         return np.asarray((axes * ratios.clip(-0.9, 100)) @ axes.T)
 
     def penalised(self, restrictions: Restrictions, values: Array) -> "Quadratic":
+        if restrictions.population:
+            gradient, hessian = restrictions.population.penalty_model(values)
+            loss = self.loss + restrictions.population.penalty(values)
+            pooled = replace(self, loss=loss, gram=self.gram + hessian, gradient=self.gradient + gradient)
+            return pooled.penalised(replace(restrictions, population=None), values)
         if restrictions.declared is None:
             return self
         gradient, hessian = restrictions.penalty_model(values)

@@ -1,10 +1,13 @@
 """What the residuals say about a fit: whether they are rounding, noise, or something that the model misses."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from ioc_models import caps
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
+from ioc_solvers import Array
 
 
 def forward_errors(
@@ -45,3 +48,27 @@ def serial_correlation(problem: InverseProblem, point: Point) -> float:
             products += earlier @ later
             squares += (earlier @ earlier + later @ later) / 2
     return products / squares if squares > 0 else 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """The recorded cells of one column in all batches, with residuals and predictions in units of its noise."""
+
+    residuals: Array
+    predicted: Array
+    series: Array  # a number for each recorded trial
+    phase: Array
+
+
+def by_column(batches: Sequence[Batch], by_batch: Sequence[Array]) -> dict[str, Column]:
+    parts: dict[str, list[list[Array]]] = {}
+    for batch, residuals in zip(batches, by_batch):
+        recording = batch.recording
+        series = (recording.series if recording.plans else batch.trials[recording.trial]) + batch.experiment * caps.ROWS
+        for k, name in enumerate(recording.columns):
+            own = residuals[:, k], batch.targets[:, k] / batch.noise[k] + residuals[:, k], series, recording.phase
+            seen = slice(None) if batch.cells_by_column[k] == len(series) else batch.inverse_noise[:, k] > 0
+            parts.setdefault(name, []).append([each[seen] for each in own])
+    return {
+        name: Column(*(each[0] if len(each) == 1 else map(np.concatenate, zip(*each)))) for name, each in parts.items()
+    }

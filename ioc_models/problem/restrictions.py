@@ -6,7 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from ioc_models.problem.population import Population
 from ioc_solvers import Array, Assembly
+from ioc_solvers.arrays import positive_or
 from ioc_solvers.decompositions import free_directions
 from ioc_solvers.quadratic import least_squares
 
@@ -28,6 +30,7 @@ class Restrictions:
     kinds: Array
     declared: Assembly | None
     declared_inequality: Array
+    population: Population | None = None
 
     def with_rows(self, kind: RowKind, matrix: Array, lower: Array | float, upper: Array | float) -> "Restrictions":
         count = len(matrix)
@@ -49,13 +52,14 @@ class Restrictions:
         return fixed.keeping((self.matrix[:, ~held] != 0).any(axis=1))
 
     def undeclared(self) -> "Restrictions":
-        return replace(self, declared=None, declared_inequality=np.zeros(0, bool))
+        return replace(self, declared=None, declared_inequality=np.zeros(0, bool), population=None)
 
     def allows(self, values: Array) -> bool:
         return bool(((self.lower <= values) & (values <= self.upper)).all()) and self.violation(values) <= 1e-11
 
     def penalty(self, values: Array) -> float:
-        return float(self.declared.values(values[None], _NO_PARAMETERS)[0][0]) if self.declared else 0.0
+        declared = float(self.declared.values(values[None], _NO_PARAMETERS)[0][0]) if self.declared else 0.0
+        return declared + (self.population.penalty(values) if self.population else 0.0)
 
     def penalty_model(self, values: Array) -> tuple[Array, Array]:
         """Half the penalty's gradient and half its Hessian."""
@@ -113,6 +117,18 @@ class Restrictions:
                 return None
             values = moved
         return values if self.violation(values) <= 1e-6 else None
+
+    def clipped(self, values: Array, ends: Array) -> Array:
+        """Each unknown's end of an interval, cut off where no allowed values reach it."""
+        ends = ends.clip(self.lower, self.upper)
+        ends = np.where(self.matrix[self.kinds == "simplex"].any(axis=0), np.minimum(ends, 1.0), ends)
+        related = np.unique(self.declared.jacobian.columns) if self.declared else np.zeros(0, int)
+        for k in related[np.isfinite(ends[related])]:
+            own = np.arange(len(values)) == k
+            scale = np.where(own, 1.0, 1e-4) / positive_or(np.maximum(np.abs(values), np.abs(ends - values)))
+            if (reached := self.nearest(np.where(own, ends, values), scale)) is not None:
+                ends[k] = reached[k]
+        return np.asarray(ends)
 
     def equalities(self, values: Array, *, gauges: bool = False) -> Array:
         """The normals of what always holds exactly."""

@@ -63,30 +63,37 @@ class Sampler:
             # A sample at an event belongs to the stage before it, and one at the onset to the movement.
             slack = np.where(np.arange(times.shape[1]), _AT_KNOT, -_AT_KNOT)
             passed = (self._phase[:, None] > times + slack).sum(axis=1)
-            passed = passed if self._spread is None else self._nearer_sides(x, parameters, times, passed)
-            self._latest = x, parameters, self._in_stages(slice(None), times, passed)
+            sides = passed, (passed > 0) & (passed < times.shape[1])
+            sides = sides if self._spread is None else self._nearer_sides(x, parameters, times, *sides)
+            self._latest = x, parameters, self._in_stages(slice(None), times, *sides)
         return self._latest[2]
 
-    def _in_stages(self, samples: Array | slice, times: Array, passed: Array) -> tuple[Array, Array]:
+    def _in_stages(self, samples: Array | slice, times: Array, passed: Array, moves: Array) -> tuple[Array, Array]:
         layout = self._direct.layout
         assert isinstance(layout, CollocationLayout)
-        variables, constants = layout.locate_in_stages(self._phase[samples], times[samples], passed[samples])
+        variables, constants = layout.locate_in_stages(
+            self._phase[samples], times[samples], passed[samples], moves[samples]
+        )
         offsets = self._direct.family.size * self.trial[samples, None]
         return variables + offsets, np.hstack([constants, self._given[samples]])
 
-    def _nearer_sides(self, x: Array, parameters: Array, times: Array, passed: Array) -> Array:
+    def _nearer_sides(
+        self, x: Array, parameters: Array, times: Array, passed: Array, moves: Array
+    ) -> tuple[Array, Array]:
         """Otherwise the loss would jump whenever an event crosses a sample, and trap the fit between two."""
         distances = np.abs(self._phase[:, None] - times)
         distances[:, [0, -1]] += not self._direct.declaration.rests
         knot, near = distances.argmin(axis=1), np.flatnonzero(distances.min(axis=1) < _NEAR_JUMP)
         declared, misses = parameters[self.trial[near], : len(self._direct.parameters)], []
-        for side in (passed, other := np.where(passed > knot, knot, knot + 1)):
-            variables, constants = self._in_stages(near, times, side)
+        edge = knot % (times.shape[1] - 1) == 0  # of the movement, where only the controls jump
+        others = np.where(edge, passed, np.where(passed > knot, knot, knot + 1)), moves ^ edge
+        for sides in ((passed, moves), others):
+            variables, constants = self._in_stages(near, times, *sides)
             values = self.kernel.values(x.take(variables), np.hstack([declared, constants]))[1]
             misses.append(np.nansum(((values - self._recorded[near]) / self._spread) ** 2, axis=1))
-        sides = passed.copy()
-        sides[near] = np.where(misses[1] < misses[0] - _CLEARLY, other[near], passed[near])
-        return sides
+        switched = np.zeros(len(passed), bool)
+        switched[near] = misses[1] < misses[0] - _CLEARLY
+        return np.where(switched, others[0], passed), np.where(switched, others[1], moves)
 
     def kernel_of(self, name: Hashable, expressions: Callable[[], ca.SX]) -> Kernel:
         """For these functions of time, on the same inputs as the columns'."""

@@ -2,19 +2,13 @@
 
 import numpy as np
 
-from ioc_models.problem.inverse import InverseProblem, Point
+from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
 
-def _total_cost(problem: InverseProblem, values: Array, at: Point) -> Array:
-    pairs = zip(problem.batches, at.states)
-    return np.concatenate(
-        [
-            b.family.assembly.values(b.family.inside(s.iterates.x, b.scale), b.with_values(values, s.parameters))[0]
-            for b, s in pairs
-        ]
-    )
+def _costs(batch: Batch, state: InnerState, parameters: Array) -> Array:
+    return batch.family.assembly.values(batch.family.inside(state.iterates.x, batch.scale), parameters)[0]
 
 
 def renormalised(problem: InverseProblem, values: Array) -> Array:
@@ -50,13 +44,21 @@ def equal_shares(problem: InverseProblem, values: Array, guess: Array, at: Point
     weights = unknowns.linear & (problem.restrictions.lower >= 0) & ~unknowns.guessed
     shares = np.where(unknowns.in_cost & ~unknowns.in_equalities, guess, values)
     base = np.where(weights, 0.0, shares)
-    rest = _total_cost(problem, base, at)
-    level = float(positive_or(np.abs(rest).mean()))
-    for position in np.flatnonzero(weights):
-        term = np.abs(_total_cost(problem, base + (np.arange(len(base)) == position), at) - rest)
-        if 1e-14 * level < term.max() < np.inf:
-            shares[position] = level / term[term > 0].mean()
-    return allowed(problem, shares)
+    rest = [_costs(b, s, b.with_values(base, s.parameters)) for b, s in zip(problem.batches, at.states)]
+    level = float(positive_or(np.abs(np.concatenate(rest)).mean()))
+    sums, counts = np.zeros((2, len(values)))
+    for batch, state, own in zip(problem.batches, at.states, rest):
+        for k in np.flatnonzero(weights[batch.index].any(axis=0)):
+            parameters = batch.with_values(base, state.parameters).copy()
+            parameters[:, k] += 1
+            term, owners = (
+                np.abs(_costs(batch, state, parameters) - own),
+                np.broadcast_to(batch.index[:, k], len(batch)),
+            )
+            np.add.at(sums, owners, term)
+            np.add.at(counts, owners, term > 0)
+    acts = weights & (1e-14 * level * counts < sums) & (sums < np.inf)
+    return allowed(problem, np.where(acts, level * counts / positive_or(sums), shares))
 
 
 def scattered(

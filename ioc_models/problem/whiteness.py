@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from ioc_models.data.outliers import exceeding
+from ioc_models.problem.filtered import is_filtered_noise
 from ioc_models.problem.inverse import Batch, InverseProblem
+from ioc_models.problem.residuals import Column, by_column
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
@@ -70,11 +73,10 @@ class NoiseTest:
             or highest(sums, squares) > self.column_score
         )
 
-    def _has_outliers(self, residuals: Array) -> bool:
-        sizes = np.abs(residuals)
-        # Cells that rest on a bound, or that a trial is pinned to, have no error at all.
-        sizes = sizes[sizes > 1e-4 * sizes.max()]
-        return len(sizes) >= 20 and bool(sizes.max() > self.outlier * 1.4826 * np.median(sizes))
+    def _has_outliers(self, column: Column) -> bool:
+        return int(np.count_nonzero(column.residuals)) >= 20 and bool(
+            exceeding(column.residuals, column.predicted, column.series, self.outlier).any()
+        )
 
     def _exceeds_stated_noise(self, problem: InverseProblem, errors: dict[str, Array]) -> bool:
         stated = [errors[name] for name in problem.stated_noise & set(errors)]
@@ -82,8 +84,10 @@ class NoiseTest:
         allowed = 1 + max(self.excess, self.score * np.sqrt(2 / max(freedom, 1)))
         return bool(stated) and problem.total(np.concatenate(stated)) > allowed * freedom
 
-    def passes(self, problem: InverseProblem, by_batch: list[Array]) -> bool:
-        errors = _by_column(problem, by_batch)
+    def passes(self, problem: InverseProblem, by_batch: list[Array], *, filtered: bool = False) -> bool:
+        """With `filtered`, noise that went through a low-pass filter passes too."""
+        table = by_column(problem.batches, by_batch)
+        errors = {name: column.residuals for name, column in table.items()}
         totals = {name: float(values @ values) for name, values in errors.items()}
         misfit = sum(totals.values())
         if not misfit < problem.total_squares:
@@ -98,14 +102,9 @@ class NoiseTest:
         return not (
             sum(totals[name] for name in constant) > misfit / 2
             or self._exceeds_stated_noise(problem, errors)
-            or (not problem.loss and any(self._has_outliers(errors[name]) for name in columns))
-            or self._is_systematic(problem, by_batch, columns)
+            or (not problem.loss and any(self._has_outliers(table[name]) for name in columns))
+            or (
+                self._is_systematic(problem, by_batch, columns)
+                and not (filtered and is_filtered_noise([table[name] for name in columns]))
+            )
         )
-
-
-def _by_column(problem: InverseProblem, by_batch: list[Array]) -> dict[str, Array]:
-    parts: dict[str, list[Array]] = {}
-    for batch, residuals in zip(problem.batches, by_batch):
-        for name, own, weights in zip(batch.recording.columns, residuals.T, batch.inverse_noise.T):
-            parts.setdefault(name, []).append(own[weights > 0])
-    return {name: np.concatenate(each) for name, each in parts.items()}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from ioc_models.result import Fit
 
-__all__ = ["predictions", "profile", "residuals", "singularity", "terms", "weights"]
+__all__ = ["population", "predictions", "profile", "residuals", "singularity", "terms", "weights"]
 
 _MOST_COLUMNS, _MOST_TRIALS, _MOST_ROWS = 24, 30, 3000
 
@@ -121,6 +121,31 @@ def residuals(fit: "Fit", axes: "Sequence[Axes] | None" = None, columns: Sequenc
         for batch, times, observed, predicted in _series(fit, name):
             panel.plot(times, observed - predicted, "." if batch.direct.static else ".-", markersize=2, linewidth=0.5)
             panel.set(xlabel=_abscissa(batch), ylabel=f"residual of {_text(name)}")
+    return panels
+
+
+def population(fit: "Fit", axes: "Sequence[Axes] | None" = None) -> "list[Axes]":
+    """Each group's estimate and interval, beside the centre's interval and the range of the population."""
+    table, pooled, intervals = (
+        fit.population().head(_MOST_COLUMNS),
+        fit.verified.problem.restrictions.population,
+        fit._wald(0.95, None),
+    )
+    assert pooled
+    panels = _axes_for(len(table), axes)
+    for panel, (name, row), positions, positive in zip(panels, table.iterrows(), pooled.positions.T, pooled.positive):
+        own = intervals.assign(value=fit.values).iloc[positions]
+        reach = 1.96 * row["deviation"] * np.array([-1, 1])
+        low, high = row["centre"] * np.exp(reach) if positive else row["centre"] + reach
+        panel.axhspan(low, high, color="0.92", label="95% of the population")
+        panel.axhspan(row["lower"], row["upper"], color="0.78", label="its centre")
+        panel.vlines(np.arange(len(own)), own["lower"], own["upper"])
+        panel.plot(own["value"].to_numpy(), "o", markersize=4)
+        labels = [_text(label[len(str(name)) + 1 : -1]) for label in own.index]
+        every = 1 + len(own) // _MOST_TRIALS
+        panel.set_xticks(range(0, len(own), every), labels[::every], rotation=90 * (len("".join(labels)) > 25))
+        panel.set(xlabel=_text(fit.verified.problem.unknowns.symbols[positions[0]].per), ylabel=_text(name))
+    panels[0].legend(frameon=False, fontsize="small")
     return panels
 
 

@@ -51,6 +51,8 @@ def write_report(fit: "Fit", path: str | os.PathLike[str]) -> None:
         parts.append(
             _picture("Estimates", 1, lambda axes: plots.weights(fit, axes[0]), 1.2 + 0.25 * min(len(fit.values), 60))
         )
+    if fit.ok and (pooled := fit.verified.problem.restrictions.population):
+        parts.append(_picture("Population", len(pooled.names), lambda axes: plots.population(fit, axes)))
     models = dict.fromkeys(as_text(experiment.direct.declaration) for experiment in fit.verified.problem.experiments)
     parts += [
         "<h2>Model</h2>",

@@ -61,8 +61,22 @@ def _table(fit: "Fit") -> pd.DataFrame:
         table["share of cost"] = [
             f"{share:.1%}" if np.isfinite(share) else "" for share in shares.reindex(estimates.index)
         ]
+        if len(estimates) <= _MOST_ROWS:
+            ends = fit.share_intervals().dropna()
+            texts = pd.Series([f"{low:.1%} to {high:.1%}" for low, high in ends.to_numpy()], ends.index)
+            table["its interval"] = texts.reindex(estimates.index, fill_value="")
     table[""] = _remarks(fit, intervals)
     return table
+
+
+def _learned(fit: "Fit") -> str:
+    problem = fit.verified.problem
+    weighted = any(
+        problem.noise[name] != spread for name, spread in problem.spreads.items() if name not in problem.stated_noise
+    )
+    freed = any(batch.estimated > len(batch.direct.declaration.of_kind("estimated")) for batch in problem.batches)
+    parts = ["each column is weighted by its own error"] * (weighted and fit.method_name == "Search")
+    return "; ".join(parts + ["the matched values are taken as noisy, and estimated"] * freed)
 
 
 def summary_of(fit: "Fit") -> Summary:
@@ -77,6 +91,8 @@ def summary_of(fit: "Fit") -> Summary:
     unrecorded = [name for each in declarations for name in each.visible_columns if name not in diagnostics.errors]
     if unrecorded:
         lines.insert(1, ("Not recorded", listed(list(dict.fromkeys(unrecorded)), 12)))
+    if learned := _learned(fit):
+        lines.insert(1, ("Noise", learned))
     if fit.ok and (cheaper := diagnostics.cheaper_minima).found:
         label, own, other = cheaper.found[0]
         lines.append(
@@ -100,6 +116,12 @@ def summary_of(fit: "Fit") -> Summary:
     if fit.ok:
         uncertainty = fit._uncertainty(None)
         lines.append(("Intervals", uncertainty.caution or f"from {uncertainty.basis}"))
+        if fit._differing:
+            lines.append(("", f"The trials differ by {fit._differing.unit} more than chance allows."))
+        if fit.verified.problem.restrictions.population:
+            for number, (name, row) in enumerate(fit.population().head(_MOST_ROWS).iterrows()):
+                text = f"{name} {row['centre']:.4g} ({row['lower']:.4g} to {row['upper']:.4g})"
+                lines.append(("" if number else "Population", f"{text}, deviation {row['deviation']:.2g}"))
         if (
             fit._rival
             and (moved := fit.estimates.notna() & (np.abs(fit._rival.shift) > uncertainty.deviation / 2)).any()

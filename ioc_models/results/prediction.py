@@ -8,7 +8,7 @@ import pandas as pd
 
 from ioc_models.data.columns import find_columns
 from ioc_models.data.conditions import Conditions, table_of
-from ioc_models.data.matching import unrecorded_matches
+from ioc_models.data.matching import matched_cells, unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import GIVENS, Declaration
 from ioc_models.declaration.text import are_alike
@@ -19,11 +19,14 @@ from ioc_models.inner.sensitivity import response, sensitivity, tangent_at
 from ioc_models.inner.solves import solve_batch, strictly, warm_solve
 from ioc_models.outer.distance import estimate_own_values
 from ioc_models.outer.meshes import resolved
+from ioc_models.outer.noise import with_outliers
 from ioc_models.problem.binding import at_neutral, batches_of, experiment_of, whole_batch
 from ioc_models.problem.events import require_order
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.inverse import Batch, InnerState, Point
+from ioc_models.problem.pooling import values_for
 from ioc_models.problem.sampling import Sampler
+from ioc_models.problem.unknowns import Unknowns
 from ioc_models.results.closed_loop import closed_loop
 from ioc_models.results.neighbours import Neighbours
 from ioc_models.results.solved import Solved
@@ -32,6 +35,7 @@ from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array
 
 _MESH_ERROR = 0.1  # that a prediction may have, as a share of the fit's own error
+_OUTLIER_ROUNDS = 4
 
 
 def _approached(batch: Batch, source: InnerState, target: InnerState, thorough: bool) -> InnerState:
@@ -59,18 +63,36 @@ def _require_evidence(experiment: Experiment, estimated: int) -> None:
 class Predictor:
     """The direct problems of one table, for any values of a fit's unknowns."""
 
-    def __init__(self, verified: Verified, declaration: Declaration, frame: pd.DataFrame, number: int | None) -> None:
-        """`number` is the fit's experiment with this declaration, if there is one."""
+    def __init__(
+        self,
+        verified: Verified,
+        declaration: Declaration,
+        frame: pd.DataFrame,
+        number: int | None,
+        *,
+        blind: bool = False,
+    ) -> None:
+        """`number` is the fit's experiment with this declaration, if there is one.
+
+        If `blind`, what a trial estimates is read off its matched instants alone.
+        """
         problem = self._problem = verified.problem
         mesh = None if number is None else problem.experiments[number].direct.mesh
         self.verified, self.experiment = verified, experiment_of(declaration, frame, mesh, fitted=False)
-        index = self.experiment.index(problem.unknowns.position)
+        self._blind, self._robust = blind, any(batch.recording.outliers is not None for batch in problem.batches)
+        if problem.restrictions.population:  # there may be groups that the fit has not seen
+            unknowns = Unknowns([self.experiment], problem.unknowns.settings)
+            self._problem = replace(problem, unknowns=unknowns, restrictions=unknowns.restrictions)
+        index = self.experiment.index(self._problem.unknowns.position)
         self._spreads = problem.spreads
         settings, direct, recording = problem.unknowns.settings, self.experiment.direct, self.experiment.recording
         if declaration.horizon:
             batches = [whole_batch(0, direct, recording, index, settings, self._spreads, problem.noise)]
         else:
             batches = batches_of(0, self.experiment, index, settings, self._spreads, problem.noise)
+        if number is not None and not (direct.static or declaration.horizon):
+            estimated = next(batch.estimated for batch in problem.batches if batch.experiment == number)
+            batches = [replace(batch, estimated=estimated) for batch in batches]
         directs = () if number is None or declaration.horizon else {batch.direct for batch in batches}
         fitted = {each: joined(problem, verified.shown, number or 0, each) for each in directs}
         self._neighbours = {each: Neighbours(*pair) for each, pair in fitted.items() if pair}
@@ -79,7 +101,21 @@ class Predictor:
         self._batches = [at_neutral(batch, owner_scale, problem.unknowns.settings) for batch in batches]
         _require_evidence(self.experiment, batches[0].estimated)
 
+    def _with_own_values(self, batch: Batch, point: Point) -> InnerState:
+        """The outliers of a recording must not drag its start along, so they are found as in the fit."""
+        if self._blind:
+            batch = replace(batch, recording=batch.recording.without(~matched_cells(batch.direct, batch.recording)))
+        problem = replace(self._problem, batches=[batch])
+        for _ in range(_OUTLIER_ROUNDS):
+            point = estimate_own_values(problem, point).here
+            if self._blind or not self._robust or (other := with_outliers(problem, point)) is problem:
+                break
+            problem, point = other, Point(point.values, [replace(point.states[0])])
+        return point.states[0]
+
     def solve(self, values: Array, *, thorough: bool = True) -> Solved:
+        if self._problem is not self.verified.problem:
+            values = values_for(self._problem.unknowns, self.verified.problem, values)
         if self.experiment.recording.plans:
             return closed_loop(self.experiment, self._batches[0], values, thorough=thorough)
         batches, states = [], []
@@ -91,8 +127,7 @@ class Predictor:
             else:
                 state = solve_cold(batch, batch.with_values(values))
             if batch.estimated and state.solved.all():
-                problem = replace(self._problem, batches=[batch])
-                state = warm_solve(batch, estimate_own_values(problem, Point(values, [state])).here.states[0])
+                state = warm_solve(batch, self._with_own_values(batch, Point(values, [state])))
             batch, state = resolved(batch, state, tolerance, warn=thorough)
             batches.append(batch)
             states.append(strictly(batch, state))
@@ -101,6 +136,8 @@ class Predictor:
     def undetermined(self, solved: Solved, names: Sequence[str]) -> dict[str, str]:
         """The columns that change with unknowns that the data left open, each with the trials where they do."""
         directions, problem = self.verified.information.open, self._problem
+        places = pd.Index(self.verified.problem.unknowns.names).get_indexer(pd.Index(problem.unknowns.names))
+        directions = directions[places] * (places >= 0)[:, None]
         found: dict[str, str] = {}
         for batch, state in zip(solved.batches, solved.states) if directions.size else ():
             sampler = Sampler(batch.direct, batch.recording, tuple(names))
@@ -158,6 +195,7 @@ def predicted_columns(
 ) -> tuple[set[str], list[str]]:
     """The columns that the fit recorded, and those that a prediction for this experiment fills in."""
     declaration, recorded = experiment.direct.declaration, set(verified.problem.spreads)
-    wanted = {*recorded, *find_columns(experiment.frame.columns, declaration.names)}
+    shown = recorded & set(declaration.visible_columns) if declaration.horizon else recorded
+    wanted = {*shown, *find_columns(experiment.frame.columns, declaration.names)}
     wanted |= set(declaration.visible_columns if unobserved else ())
     return recorded, [name for name in declaration.columns if name in wanted] or declaration.visible_columns

@@ -57,6 +57,13 @@ def _angles(direct: DirectProblem) -> list[tuple[list[int], ca.SX]]:
     )
 
 
+def names_under_sines(direct: DirectProblem) -> set[str]:
+    """Of the variables and givens that a sine or a cosine is taken of."""
+    symbols, (tape, held, _) = direct.declaration.symbols, _graph(direct)
+    inside = {k for name, *operands in tape.steps if name in ("sin", "cos", "tan") for k in held[operands[0]]}
+    return {symbols[k].name for k in inside if symbols[k].kind in _VARYING}
+
+
 def _widths(direct: DirectProblem) -> list[tuple[int, int]]:
     """Pairs of a location and an unknown that stands with it inside a function such as exp, as a bump's width does."""
     symbols, (tape, held, _) = direct.declaration.symbols, _graph(direct)

@@ -12,6 +12,7 @@ from ioc_models.errors import ModelError, listed
 from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.outer.continuation import Attempt, Continuation
+from ioc_models.outer.noise import NoiseLearning
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.values import allowed, equal_shares
 from ioc_models.starts.first import FirstStarts
@@ -101,7 +102,11 @@ class SearchState:
 
     def leaves_only_noise(self) -> bool:
         if self.incumbent and self._tested[0] is not self.incumbent:
-            self._tested = self.incumbent, leaves_only_noise(self.incumbent.problem, self.incumbent.descent.here)
+            problem, point = self.incumbent.problem, self.incumbent.descent.here
+            passes = leaves_only_noise(problem, point)
+            if not passes and (learned := NoiseLearning().fit(problem, point, rough=True)):
+                passes = leaves_only_noise(learned[0], learned[1].here)
+            self._tested = self.incumbent, passes
         return self._tested[1]
 
     def new_best(self, rule: object) -> Attempt | None:

@@ -56,6 +56,7 @@ def at_phases(recording: Recording, phases: Array) -> Recording:
         rows=np.arange(count),
         phase=np.tile(phases, len(recording)),
         columns=(),
+        outliers=None,
         values=np.zeros((count, 0)),
         inputs=inputs_at(recording, phases).reshape(count, recording.inputs.shape[1]),
     )

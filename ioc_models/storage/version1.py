@@ -29,7 +29,8 @@ def _model(text: str) -> str:
         return node
 
     content = json.loads(text, object_hook=translated)
-    return json.dumps(content["model"] | {"tape": content["tape"]})
+    symbols = [symbol | {"noise": 0.0, "pooled": False} for symbol in content["model"]["symbols"]]
+    return json.dumps(content["model"] | {"tape": content["tape"], "symbols": symbols, "has_priors": False})
 
 
 def _label(value: Any) -> Any:
@@ -99,6 +100,9 @@ def read(content: dict[str, Any]) -> version2.Saved:
     saved = version2.fitted(problem, content)
     verified = saved.verified
     explained = leaves_only_noise(verified.problem, verified.point)
-    notes = (*notes_on_doubts(explained, explained, timed_out=False), *verified.diagnostics.notes)
+    notes = (
+        *notes_on_doubts(verified.problem, verified.point, explained, explained, timed_out=False),
+        *verified.diagnostics.notes,
+    )
     diagnostics = replace(verified.diagnostics, confirmed=explained, explained=explained, notes=notes)
     return replace(saved, verified=replace(verified, diagnostics=diagnostics))

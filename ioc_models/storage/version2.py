@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ioc_models.declaration.text import from_text, tape_from_json, tape_to_json, to_text
 from ioc_models.methods.additive import ANIO, NOP
@@ -18,6 +19,7 @@ from ioc_models.problem.binding import bind
 from ioc_models.problem.geometry import geometry_of
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.losses import Loss
+from ioc_models.problem.population import Population
 from ioc_models.problem.uniqueness import Uniqueness
 from ioc_models.record import Step
 from ioc_models.storage.tables import cell_from_plain, cell_to_plain, table_from_plain, table_to_plain
@@ -31,6 +33,7 @@ from ioc_solvers import Array, Iterates
 _METHODS: dict[str, Any] = {
     kind.__name__: kind for kind in (Search, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
 }
+_POPULATION = ("names", "positions", "positive", "sets", "centre", "deviation", "covariance", "variance", "groups")
 _RULES: dict[str, Any] = {type(rule).__name__: type(rule) for rule in Search().starts}
 
 
@@ -80,6 +83,20 @@ def _solutions(batches: Sequence[Batch], states: Sequence[InnerState]) -> dict[s
     return {"parameters": _by_trial(batches, [state.parameters for state in states]), "solved": solved, **tables}
 
 
+def _outlying_cells(batch: Batch) -> Array:
+    """A row for each: its trial, its sample in that trial, and its column."""
+    recording, (samples, columns) = batch.recording, np.nonzero(batch.recording.outlying)
+    trials = recording.trial[samples]
+    return np.column_stack([batch.trials[trials], samples - recording.starts[trials], columns])
+
+
+def _with_outliers(batch: Batch, cells: Array) -> Batch:
+    places = pd.Index(batch.trials).get_indexer(pd.Index(cells[:, 0]))
+    flags, own = np.zeros(batch.recording.values.shape, bool), places >= 0
+    flags[batch.recording.starts[places[own]] + cells[own, 1], cells[own, 2]] = True
+    return replace(batch, recording=batch.recording.without(flags))
+
+
 def _experiment(verified: Verified, number: int, table: Any) -> dict[str, Any]:
     own = [k for k, batch in enumerate(verified.problem.batches) if batch.experiment == number]
     batches = [verified.problem.batches[k] for k in own]
@@ -90,6 +107,8 @@ def _experiment(verified: Verified, number: int, table: Any) -> dict[str, Any]:
         "data": table(verified.problem.experiments[number].frame),
         "estimated": batches[0].estimated,
         "noise": list(zip(batches[0].recording.columns, batches[0].noise.tolist())),
+        "spread": batches[0].spread,
+        "outliers": np.vstack([_outlying_cells(batch) for batch in batches]),
         "reconstruction": {
             "x": _by_trial(batches, [batch.observed for batch in batches]),
             "parameters": _by_trial(batches, [batch.parameters for batch in batches]),
@@ -133,6 +152,8 @@ def write(saved: Saved, table: Any = table_to_plain) -> dict[str, Any]:
         "values": verified.point.values,
         "guess": problem.guess,
         "rows": {"matrix": rows.matrix, "lower": rows.row_lower, "upper": rows.row_upper, "kinds": rows.kinds},
+        "bounds": np.array([rows.lower, rows.upper]),
+        "population": rows.population and {key: getattr(rows.population, key) for key in _POPULATION},
         "stated_noise": sorted(problem.stated_noise),
         "gauge_directions": problem.gauge_directions,
         "linear_geometry": problem.geometry is not None,
@@ -208,8 +229,9 @@ def read(content: dict[str, Any], table: Any = table_from_plain) -> Saved:
         saved = content["experiments"][batch.experiment]
         widths = {"x": batch.family.size, "parameters": batch.parameters.shape[1]}
         observed, parameters = (saved["reconstruction"][key][batch.trials, :width] for key, width in widths.items())
+        scales = {"owner_scale": saved["scales"][batch.trials[0]], "spread": saved["spread"]}
         batches.append(
-            replace(batch, observed=observed, parameters=parameters, owner_scale=saved["scales"][batch.trials[0]])
+            _with_outliers(replace(batch, observed=observed, parameters=parameters, **scales), saved["outliers"])
         )
     restrictions = replace(
         problem.restrictions,
@@ -217,6 +239,9 @@ def read(content: dict[str, Any], table: Any = table_from_plain) -> Saved:
         row_lower=rows["lower"],
         row_upper=rows["upper"],
         kinds=rows["kinds"],
+        lower=content["bounds"][0],
+        upper=content["bounds"][1],
+        population=content["population"] and Population(*(_tuples(content["population"][key]) for key in _POPULATION)),
     )
     spreads = {form.term.column: form.settings[1] for form in problem.unknowns.free_forms}
     problem = replace(

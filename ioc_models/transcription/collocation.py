@@ -166,7 +166,7 @@ class CollocationLayout:
         data = stack([lowered.parameters, lowered.phase, weights, vector(lowered.inputs)])
         return Kernel(stack([window, vector(lowered.constants)]), data, ca.SX(0), values)
 
-    def locate_in_stages(self, phases: Array, times: Array, passed: Array) -> tuple[Array, Array]:
+    def locate_in_stages(self, phases: Array, times: Array, passed: Array, moves: Array) -> tuple[Array, Array]:
         """As `locate`, for phases of a recording. `times` are the knots', of which each counts as past `passed`."""
         mesh, count = self.mesh, times.shape[1] - 1
         stage = (passed - 1).clip(0, count - 1)
@@ -174,19 +174,21 @@ class CollocationLayout:
         shares = np.where(passed == stage + 1, np.nan_to_num((phases - begin) / (end - begin)), passed > 0)
         pieces = np.searchsorted(mesh.starts, (stage + shares.clip(1e-7, 1 - 1e-7)) / count) - 1
         flags = passed[:, None] > np.arange(count + 1)
-        return self._variables_of(pieces), np.column_stack([phases, mesh.starts[pieces], mesh.lengths[pieces], flags])
+        return self._variables_of(pieces), np.column_stack(
+            [phases, mesh.starts[pieces], mesh.lengths[pieces], moves, flags]
+        )
 
     def sampler_in_stages(self, expressions: ca.SX, stages: Stages) -> Kernel:
         """At rest the states stay as they are, and the controls are zero."""
-        lowered, radau, (phase, start, length) = self.system.lowered, self._scheme.radau, scalars(ca.SX.sym("at", 3))
-        passed = ca.SX.sym("passed", len(stages.knots))
+        lowered, radau = self.system.lowered, self._scheme.radau
+        (phase, start, length, moves), passed = scalars(ca.SX.sym("at", 4)), ca.SX.sym("passed", len(stages.knots))
         place = stages.placed(phase, passed)
         weights = stack(basis.symbolic((place - start) / length) for basis in (radau.states, radau.inputs))
         window, signals = self._scheme.interpolated(weights)
-        signals *= stack(passed[0] - passed[-1] if s in self.system.controls else ca.SX(1) for s in lowered.signals)
+        signals *= stack(moves if s in self.system.controls else ca.SX(1) for s in lowered.signals)
         expressions = stages.on_grid(expressions, passed[1:-1, 0])
         values = ca.substitute([expressions], [vector(lowered.signals), lowered.phase], [signals, place])[0]
-        data = stack([lowered.parameters, phase, start, length, passed, vector(lowered.inputs)])
+        data = stack([lowered.parameters, phase, start, length, moves, passed, vector(lowered.inputs)])
         return Kernel(stack([window, vector(lowered.constants)]), data, ca.SX(0), values)
 
     def observed_exactly(self, phases: Array, counts: Array, trials: int) -> bool:

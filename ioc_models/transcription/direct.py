@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from ioc_models import caps
-from ioc_models.declaration.record import SIGNALS, TIME_VARYING, Declaration, Derived, stack, vector
+from ioc_models.declaration.record import MATCHED, SIGNALS, TIME_VARYING, Declaration, Derived, stack, vector
 from ioc_models.declaration.transcriptions import BSplinePath, Collocation, Discrete, PolynomialPath, Shooting
 from ioc_models.transcription.collocation import CollocationLayout, Scheme
 from ioc_models.transcription.layout import Layout
@@ -169,12 +169,8 @@ class DirectProblem:
     def matched_bounds(self) -> Array:
         """For each estimated and matched value, the constant bounds of the signal or variable that it stands for."""
         declaration, bounds = self.declaration, []
-        for symbol in declaration.of_kind("estimated", "matched"):
-            while (
-                symbol.kind in ("estimated", "matched", "at")
-                and symbol.definition is not None
-                and symbol.definition.is_symbolic()
-            ):
+        for symbol in declaration.of_kind(*MATCHED):
+            while symbol.kind in (*MATCHED, "at") and symbol.definition is not None and symbol.definition.is_symbolic():
                 symbol = declaration.symbols_in(symbol.definition)[0]
             bounds.append(declaration.constant_bounds(symbol))
         return np.array(bounds).reshape(-1, 2).T

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import SIGNALS, TIME_VARYING, Constraint, Declaration, Symbol, stack, vector
+from ioc_models.declaration.record import MATCHED, SIGNALS, TIME_VARYING, Constraint, Declaration, Symbol, stack, vector
 from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import ModelError, listed
 from ioc_models.transcription.roles import Roles, find_roles
 from ioc_models.transcription.stages import Stages
 from ioc_solvers import Array
 
-PARAMETERS = ("unknown", "estimated", "matched", "given", "duration", "setting")
+PARAMETERS = ("unknown", *MATCHED, "given", "duration", "setting")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from ioc_models.problem.residuals import forward_errors, significant_rise
 from ioc_models.starts.transfer import on_grids
 from ioc_solvers import Array
 from ioc_solvers.arrays import connected
-from ioc_solvers.decompositions import free_directions, null_space, svd, triangular
+from ioc_solvers.decompositions import combined, free_directions, null_space, svd, triangular
 from ioc_solvers.newton import Linearised
 
 # A direction that moves the predictions this little, beside the unknowns one at a time, is lost in rounding.
@@ -53,9 +53,10 @@ def _local_model(problem: InverseProblem, point: Point) -> tuple[Quadratic, Arra
     triangles, loss, gain, reference = [], 0.0, 0.0, np.zeros(len(unknowns))
     for batch, state in zip(problem.batches, point.states):
         part = sensitivity(problem, batch, state)
-        triangles.append(triangular(np.column_stack([part.jacobian, part.residuals])))
+        own = triangular(np.column_stack([part.jacobian, part.residuals]))
+        triangles.append(np.column_stack([batch.widened(own[:, :-1], len(unknowns)), own[:, -1]]))
         loss, gain, reference = loss + part.loss, gain + part.gain, reference + part.reference
-    triangle = triangles[0] if len(triangles) == 1 else triangular(np.vstack(triangles))
+    triangle = combined(triangles)
     triangle[np.isnan(triangle)] = 0.0
     factor = triangle[:, :-1]
     reference = reference_lengths(problem, point.values, reference)
@@ -138,9 +139,9 @@ def _on_converged_grid(problem: InverseProblem, point: Point, information: Infor
     """The factor without the faint effects that a finer grid takes away, which were errors of integration."""
     model = information.model
     lengths, dead = model.column_scales(problem.unknowns.scale_groups)
-    combined = 1 / np.linalg.svd(model.reference[:, None] * information.determined, compute_uv=False)
-    effects = np.append((lengths / model.reference)[~dead], combined)
-    if not (point.solved and combined.size and effects.min() < _FAINT * effects.max(initial=1.0)):
+    together = 1 / np.linalg.svd(model.reference[:, None] * information.determined, compute_uv=False)
+    effects = np.append((lengths / model.reference)[~dead], together)
+    if not (point.solved and together.size and effects.min() < _FAINT * effects.max(initial=1.0)):
         return factor
     directs = [experiment.direct.halved() for experiment in problem.experiments]
     if all(direct is experiment.direct for direct, experiment in zip(directs, problem.experiments)):

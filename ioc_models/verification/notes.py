@@ -11,6 +11,7 @@ from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.uniqueness import Uniqueness
 from ioc_models.problem.whiteness import NoiseTest
 from ioc_models.verification.identifiability import Identifiability
+from ioc_models.verification.misfit import outliers_of, suspect_givens, where_missed
 
 
 def _stray_trials(problem: InverseProblem, point: Point) -> list[str]:
@@ -28,6 +29,18 @@ def _stray_trials(problem: InverseProblem, point: Point) -> list[str]:
     return [f"Most of the error lies in {listed(named, 3)}. Look at fit.plot(), and at those recordings."]
 
 
+def _outliers(problem: InverseProblem) -> list[str]:
+    if not any(batch.recording.outliers is not None for batch in problem.batches):
+        return []
+    table = outliers_of(problem)
+    places = [
+        f"{cell['column']} in " + (f"trial {cell['trial']!r}, " if "trial" in cell else "") + f"row {cell['row']!r}"
+        for cell in table.head(3).to_dict("records")
+    ]
+    counted = f"{len(table)} outliers were" if len(table) > 1 else "1 outlier was"
+    return [f"{counted} given no weight: {'; '.join(places)}{' and more' * (len(table) > 3)}. See fit.outliers."]
+
+
 def _misspelt(problem: InverseProblem) -> list[str]:
     """An absent column counts as unobserved, which is seldom meant if a label column has nearly its name."""
     notes = []
@@ -43,7 +56,9 @@ def _misspelt(problem: InverseProblem) -> list[str]:
     return notes[:3]
 
 
-def notes_on_doubts(confirmed: bool, explained: bool, timed_out: bool) -> list[str]:
+def notes_on_doubts(
+    problem: InverseProblem, point: Point, confirmed: bool, explained: bool, timed_out: bool
+) -> list[str]:
     notes = []
     if timed_out:
         notes.append(
@@ -57,10 +72,15 @@ def notes_on_doubts(confirmed: bool, explained: bool, timed_out: bool) -> list[s
         )
     if not explained:
         notes.append(
-            "Unexplained: the residuals are larger or more systematic than noise, so these are at most this model's "
-            "best values. Look at ioc.plots.residuals(fit) for a missing cost or constraint, and check any noise= "
-            "that you stated."
+            f"Unexplained: the residuals are larger or more systematic than noise{where_missed(problem, point)}. The "
+            "intervals then describe this model's best values, and no true ones. Look at ioc.plots.residuals(fit) for "
+            "a missing cost or constraint, and check any noise= that you stated."
         )
+        notes += [
+            f"Each trial fits far better with another value of the given {name!r}. If that was measured, state its "
+            "error with m.given(..., noise=), since it biases the fit."
+            for name in suspect_givens(problem, point)
+        ]
     return notes
 
 
@@ -89,4 +109,4 @@ def notes_on(
         )
     if error > 1 / 3:
         notes.append(f"The predictions miss by {error:.0%} of the data's spread, so check the model and the units.")
-    return [*notes, *_stray_trials(problem, point), *_misspelt(problem)]
+    return [*notes, *_outliers(problem), *_stray_trials(problem, point), *_misspelt(problem)]

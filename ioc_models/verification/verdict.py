@@ -14,6 +14,7 @@ from ioc_models.outer.distance import refine
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import forward_errors
 from ioc_models.problem.uniqueness import Uniqueness, check_theorem
+from ioc_models.problem.whiteness import NoiseTest
 from ioc_models.verification.cheaper_minima import search_cheaper
 from ioc_models.verification.diagnostics import Diagnostics, Optimality
 from ioc_models.verification.identifiability import Information, information_at
@@ -133,10 +134,16 @@ def verify(answer: Settled) -> Verified:
     if unsound:
         undetermined = unsound.union(summary.undetermined)
         summary = replace(summary, undetermined=tuple(n for n in problem.unknowns.names if n in undetermined))
-    explained = leaves_only_noise(problem, point)
-    confirmed = (explained or estimate.agreed) and not (estimate.timed_out or problems)
-    doubts = [] if problems else notes_on_doubts(confirmed, explained, estimate.timed_out)
-    notes = (*doubts, *estimate.notes, *notes_on(problem, shown, information.summary, unlimited, uniqueness, error))
+    white = leaves_only_noise(problem, point)
+    residuals = [batch.residuals(state) for batch, state in zip(problem.batches, point.states)]
+    explained = white or (point.solved and estimate.agreed and NoiseTest().passes(problem, residuals, filtered=True))
+    confirmed = (white or estimate.agreed) and not (estimate.timed_out or problems)
+    doubts = [] if problems else notes_on_doubts(problem, point, confirmed, explained, estimate.timed_out)
+    notes = (
+        *doubts,
+        *estimate.notes,
+        *notes_on(problem, shown, information.summary, unlimited, uniqueness, 0.0 if explained else error),
+    )
     diagnostics = Diagnostics(
         tuple(problems),
         notes,

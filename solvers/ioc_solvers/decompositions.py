@@ -34,6 +34,12 @@ def triangular(table: Array) -> Array:
     return triangle * (np.arange(width) >= np.arange(width)[:, None])
 
 
+def combined(factors: list[Array]) -> Array:
+    """One square factor whose Gram matrix is the sum of theirs."""
+    stacked = np.vstack(factors)
+    return stacked if len(factors) == 1 and stacked.shape[0] == stacked.shape[1] else triangular(stacked)
+
+
 def null_space(matrix: Array, tolerance: float = 1e-10) -> tuple[Array, Array]:
     """An orthonormal basis of the null space, and the pseudo-inverse."""
     if not matrix.size:

@@ -74,8 +74,8 @@ def test_a_short_gap_is_bridged_and_a_long_one_is_named():
 def test_what_cannot_take_a_varying_given_says_so():
     with pytest.raises(ioc.ModelError, match="duration cannot be free"):
         follower(duration="free")
-    with pytest.raises(ioc.ModelError, match="varying given does not work under Shooting"):
-        follower(ioc.Shooting(20, "euler"))
+    with pytest.raises(ioc.ModelError, match="varying given does not work under PolynomialPath"):
+        follower(ioc.PolynomialPath(5))
 
 
 class ByHand:
