@@ -1,75 +1,159 @@
-"""How often the default 95% intervals cover the truth, over simulated data sets. No fit is told its noise."""
+"""How often the default 95% intervals cover the truth, and `explained` is true, over independent simulated data sets.
+
+No fit is told its noise. The agents act in continuous time, and their recordings come from closed forms or from
+Pontryagin's equations.
+"""
 
 import warnings
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.signal import lfilter
+from scipy.signal import butter, filtfilt
 from tqdm import tqdm
 
 import ioc_models as ioc
-from studies import arms, output
-from studies.problems import CARTPOLE
+from studies import output
+from studies.pontryagin import AGENTS
+
+SWING = replace(AGENTS["pendulum"], starts=[*AGENTS["pendulum"].starts, [0.6, 0.9], [-1.1, -0.4]])
+COLUMNS, NOISE = ["x0", "x1", "u0"], np.array([0.01, 0.02, 0.08])
 
 
-def cases():
-    """Name, model, truth, clean data, noise by column, its serial correlation, and whether it spares t = 0."""
-    clean, uneven = CARTPOLE.simulate(), {"x": 0.004, "q": 0.03, "dx": 0.02, "dq": 0.08, "u": 0.05}
-    yield "cart-pole, 5 trials", CARTPOLE.model(), CARTPOLE.truth, clean, uneven, 0, True
-    yield (
-        "cart-pole, noisy start estimated",
-        CARTPOLE.model(estimate_start=True),
-        CARTPOLE.truth,
-        clean,
-        uneven,
-        0,
-        False,
+@cache
+def swings():
+    return SWING.model(), SWING.recordings()
+
+
+def white(random):
+    return random.normal(size=(len(swings()[1]), 3)) * NOISE
+
+
+def swung(errors):
+    model, clean = swings()
+    return model, SWING.truth, clean.assign(**dict((clean[COLUMNS] + errors).items()))
+
+
+def dropouts(random):
+    model, truth, data = swung(white(random))
+    return model, truth, data.assign(x0=data["x0"].mask(random.random(len(data)) < 0.02, 0.0))
+
+
+def growing(random):
+    return swung(white(random) * (0.2 + np.abs(swings()[1][COLUMNS] / swings()[1][COLUMNS].std())))
+
+
+def filtered(random):
+    # A filter runs over a longer recording, of which the trial is a part.
+    smooth = filtfilt(*butter(2, 0.4), random.normal(size=(len(SWING.starts), 91, 3)), axis=1)[:, 30:61]
+    return swung(2 * smooth.reshape(-1, 3) * NOISE)
+
+
+@cache
+def regulator(goal_noise=None, per=None, estimate=True):
+    m = ioc.Trajectory()
+    x, u = m.state("x"), m.control("u")
+    m.dynamics(x, u)
+    m.match(m.at_start(x), estimate=estimate)
+    m.output("idle", 1e-3 * x)
+    goal = m.given("goal", noise=goal_noise)
+    m.minimize(m.integral(m.unknown("w", lower=0, per=per, pool=bool(per)) * (x - goal) ** 2 + u**2))
+    return m
+
+
+def regulated(random, weights, noise=0.03, goals=0.0):
+    """A trial for each weight, from a random start."""
+    time, rates = np.linspace(0, 2, 21), np.sqrt(weights)[:, None]
+    goals = np.broadcast_to(goals, len(weights))[:, None]
+    x = goals + random.uniform(0.5, 2, rates.shape) * np.cosh(rates * (2 - time)) / np.cosh(2 * rates)
+    trial = np.arange(len(weights)).repeat(len(time))
+    table = {"trial": trial, "time": np.tile(time, len(weights)), "goal": goals[trial, 0]}
+    return pd.DataFrame({**table, "x": x.ravel() + random.normal(0, noise, x.size)})
+
+
+def noisy_starts(random, trials):
+    return regulator(estimate=None), {"w": 4.0}, regulated(random, np.full(trials, 4.0))
+
+
+def noisy_goals(random):
+    data = regulated(random, np.full(40, 4.0), goals=random.uniform(-1, 1, 40))
+    return regulator(0.15), {"w": 4.0}, data.assign(goal=data["goal"] + random.normal(0, 0.15, 40)[data["trial"]])
+
+
+def idle_column(random):
+    data = regulated(random, np.full(8, 4.0))
+    return regulator(), {"w": 4.0}, data.assign(idle=random.normal(0, 0.03, len(data)))
+
+
+def subjects(random, count, trials, per=None, noise=0.03):
+    data = regulated(random, 4 * np.exp(random.normal(0, 0.2, count)).repeat(trials), noise)
+    return regulator(per=per), {"w": 4.0}, data.assign(subject=data["trial"] // trials)
+
+
+def cost_left_out(random):
+    """The weight on the speed is dropped, and the noise is such that the residuals are twice as large."""
+    model, errors = _without_cost()
+    return model, {}, swung(random.normal(size=(len(swings()[1]), 3)) * errors / np.sqrt(3))[2]
+
+
+@cache
+def _without_cost():
+    def equations(x, u, t, p):
+        return SWING.equations(x, u, t, [*p, 0.0])
+
+    model = replace(SWING, truth={"damping": 0.3, "w0": 7.0}, equations=equations).model()
+    return model, ioc.fit(model, swings()[1]).diagnostics.forward_error[COLUMNS].to_numpy()
+
+
+def fingers(random):
+    weights, totals = np.array([0.1, 0.2, 0.3, 0.4]), random.uniform(8, 40, (60, 1))
+    forces = totals / weights / (1 / weights).sum() + random.normal(size=(60, 4)) * [0.05, 0.2, 0.1, 0.02]
+    return (
+        ioc.library.finger_sharing(list("abcd")),
+        dict(zip("abcd", weights)),
+        pd.DataFrame(forces, columns=list("abcd")),
     )
-    few = CARTPOLE.with_trials(3).simulate()
-    yield "cart-pole, 3 trials, noisy start matched", CARTPOLE.model(), CARTPOLE.truth, few, uneven, 0, False
-    model, truth = arms.two_bar(), {"shoulder": 0.6, "elbow": 0.4}
-    yield "two-bar arm, 1 trial", model, truth, ioc.solve(model, truth), {"theta1": 0.005, "theta2": 0.02}, 0, False
-    model, truth = ioc.library.finger_sharing(list("abcd"), [-3, -1, 1, 3]), dict(zip("abcd", (0.1, 0.2, 0.3, 0.4)))
-    clean = ioc.solve(
-        model, truth, pd.DataFrame(np.random.default_rng(0).uniform(2, 10, (60, 4)), columns=list("abcd"))
-    )
-    yield "force sharing, 60 rows", model, truth, clean, dict(zip("abcd", (0.05, 0.2, 0.1, 0.02))), 0, False
-    yield (
-        "cart-pole, 20 trials, correlated",
-        CARTPOLE.model(),
-        CARTPOLE.truth,
-        CARTPOLE.with_trials(20).simulate(),
-        uneven,
-        0.9,
-        True,
-    )
 
 
-def covered(model, truth, clean, noise, correlation, exact_start, seed):
-    trials = clean["trial"].nunique() if "trial" in clean else len(clean)
-    white = np.random.default_rng(seed).normal(size=(trials, len(clean) // trials, len(noise)))
-    errors = lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], white, axis=1) * list(noise.values())
-    errors[:, 0] *= not exact_start
-    data = clean.copy()
-    data[list(noise)] += errors.reshape(len(clean), -1)
+CASES = {
+    "white noise": lambda random: swung(white(random)),
+    "2% dropouts": dropouts,
+    "noise that grows with the signal": growing,
+    "low-pass filtered noise": filtered,
+    "noisy starts, 5 trials": partial(noisy_starts, trials=5),
+    "noisy starts, 400 trials": partial(noisy_starts, trials=400),
+    "a noisy given": noisy_goals,
+    "a column of pure noise": idle_column,
+    "6 subjects who differ by 20%": partial(subjects, count=6, trials=5),
+    "the centre of 10 pooled subjects": partial(subjects, count=10, trials=3, per="subject", noise=0.1),
+    "force sharing, 60 rows": fingers,
+    "a cost left out": cost_left_out,
+}
+
+
+def run(name, seed):
+    model, truth, data = CASES[name](np.random.default_rng([seed, list(CASES).index(name)]))
     with warnings.catch_warnings(action="ignore", category=ioc.TrustWarning):
-        intervals = ioc.fit(model, data).intervals()
-    return pd.Series(truth).between(intervals["lower"], intervals["upper"])
+        fit = ioc.fit(model, data)
+        intervals = (fit.population() if "pooled" in name else fit.intervals()).loc[list(truth)]
+    covered = pd.Series(truth, dtype=float).between(intervals["lower"], intervals["upper"]).mean()
+    return {"covered": covered, "explained": fit.diagnostics.explained}
 
 
 def main():
-    options = output.arguments(__doc__, "coverage", runs=(400, "data sets per case"), jobs=(2, "workers"))
+    options = output.arguments(
+        __doc__, "coverage", runs=(200, "data sets per case"), jobs=(2, "workers"), only=("", "text in a case's name")
+    )
     rows = {}
-    for name, *case in cases():
-        hits = pd.DataFrame(
-            Parallel(options.jobs)(
-                delayed(covered)(*case, seed) for seed in tqdm(range(options.runs), name, disable=None)
-            )
-        ).mean()
-        rows[name] = {"all unknowns": 100 * hits.mean(), "least": 100 * hits.min(), "greatest": 100 * hits.max()}
-    output.table(pd.DataFrame(rows).T, options.out, "coverage in percent")
+    for name in (name for name in CASES if options.only in name):
+        tasks = (delayed(run)(name, seed) for seed in tqdm(range(options.runs), name, disable=None))
+        rows[name] = 100 * pd.DataFrame(Parallel(options.jobs)(tasks)).mean()
+    output.table(pd.DataFrame(rows).T, options.out, "in percent")
 
 
 if __name__ == "__main__":
-    main()
+    from studies import coverage  # so that workers find the cached models by their module's name
+
+    coverage.main()

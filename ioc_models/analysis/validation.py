@@ -58,6 +58,11 @@ def _rows(experiment: Experiment, trials: Array) -> pd.DataFrame:
     return experiment.frame.iloc[experiment.rows_of(trials)]
 
 
+def _stated(problem: InverseProblem) -> dict[str, float] | None:
+    """A refit learns the rest of the noise by itself, and so nothing from the trials that it leaves out."""
+    return {name: value for name, value in problem.noise.items() if name in problem.stated_noise} or None
+
+
 def _simple_costs(fit: Fit) -> dict[str, Array]:
     """The fit's values with equal weights, and with each weight alone."""
     problem, values = fit.verified.problem, fit.verified.point.values
@@ -77,14 +82,14 @@ def _simple_costs(fit: Fit) -> dict[str, Array]:
 
 
 def _errors(
-    parts: list[Solved], spreads: Mapping[str, float], predictions: list[pd.DataFrame], score: Score
+    parts: list[Solved], problem: InverseProblem, predictions: list[pd.DataFrame], score: Score
 ) -> dict[str, float]:
     batches, states = [b for solved in parts for b in solved.batches], [s for solved in parts for s in solved.states]
     failed = sum(int((~state.solved).sum()) for state in states)
     if failed:
         return {"failed": failed}
-    errors, relative = forward_errors(batches, states, spreads)
-    row = {f"error {name}": errors[name] for name in spreads if name in errors} | {"relative error": relative}
+    errors, relative = forward_errors(batches, states, problem)
+    row = {f"error {name}": errors[name] for name in problem.spreads if name in errors} | {"relative error": relative}
     if score:
         row["score"] = score(pd.concat(solved.experiment.frame for solved in parts), pd.concat(predictions))
     return row | {"failed": 0}
@@ -104,7 +109,7 @@ def _plain_errors(
         observed.append(experiment.frame.iloc[recording.rows[order]])
         predicted.append(written(replace(experiment, frame=observed[-1]), recording.columns, values[order]))
     squares = pd.concat(errors) ** 2
-    noise, spreads = (pd.Series(each)[squares.columns] ** 2 for each in (problem.noise, problem.spreads))
+    noise, spreads = (pd.Series(each)[squares.columns] ** 2 for each in (problem.error_units, problem.spreads))
     row = {f"error {name}": float(value**0.5) for name, value in squares.mean().items()}
     row["relative error"] = float(np.sqrt((squares.sum() / noise).sum() / (squares.count() * spreads / noise).sum()))
     return row | ({"score": score(pd.concat(observed), pd.concat(predicted))} if score else {})
@@ -122,7 +127,7 @@ def _fold(
         trained = fitting.fit(
             [(models[k], _rows(problem.experiments[k], ~held[k])) for k in kept],
             method=method_of(fit),  # type: ignore[arg-type]
-            noise=problem.noise,
+            noise=_stated(problem),
             loss=problem.loss,
         )
     except FitError as error:
@@ -142,7 +147,7 @@ def _fold(
         parts = [predictor.solve(values, thorough=cost == _FITTED) for predictor in predictors.values()]
         names = [predicted_columns(trained.verified, solved.experiment)[1] for solved in parts]
         frames = [written(solved.experiment, each, solved.columns(each)) for solved, each in zip(parts, names)]
-        errors = _errors(parts, problem.spreads, frames, score)
+        errors = _errors(parts, problem, frames, score)
         rows[cost] = {
             **errors,
             "trials": trials,
@@ -303,6 +308,6 @@ def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -
                 for symbol in declaration.symbols
             )
             pairs.append((model_of(replace(declaration, symbols=symbols)), experiment.frame))
-        fits[title] = fitting.fit(pairs, method=method_of(fit), noise=problem.noise, loss=problem.loss, check=False)  # type: ignore[arg-type]
+        fits[title] = fitting.fit(pairs, method=method_of(fit), noise=_stated(problem), loss=problem.loss, check=False)  # type: ignore[arg-type]
     options["within"] = per
     return _ranked(fits, by, **options)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import solveh_banded
 
 from ioc_models.data.recording import Recording
@@ -11,6 +12,7 @@ from ioc_solvers import Array
 _NOISE_ORDER, _PENALTY_ORDER = 6, 3
 _CLEAN = 1e-3  # of the spread
 _BISECTIONS = 7
+_SIGNAL = 15.0  # a range, in deviations of the noise
 
 
 def _differences(times: Array, trial: Array, order: int) -> Array:
@@ -53,3 +55,17 @@ def denoised(recording: Recording) -> Recording:
                 column[seen], 2.0 * recording.trial[seen] + recording.phase[seen], recording.trial[seen]
             )
     return replace(recording, values=table)
+
+
+def sweeps(recording: Recording, trials: int = 4) -> float:
+    """How often the liveliest column or input of a few trials travels its whole range."""
+    some = recording.take(np.unique(np.linspace(0, len(recording) - 1, trials).astype(int)))
+    some = replace(some, values=np.hstack([some.values, some.inputs]), outliers=None)
+    most, firsts = 0.0, some.starts[:-1]
+    for raw, smooth in zip(some.values.T, denoised(some).values.T):
+        filled = pd.Series(smooth).ffill().bfill().to_numpy()
+        steps = np.abs(np.diff(filled, append=0)) * (np.diff(some.trial, append=-1) == 0)
+        extent = (np.maximum.reduceat(filled, firsts) - np.minimum.reduceat(filled, firsts)).max()
+        if extent > _SIGNAL * np.sqrt(np.nansum((raw - smooth) ** 2) / len(raw)):
+            most = max(most, np.add.reduceat(steps, firsts).max() / extent)
+    return float(most)

@@ -17,7 +17,7 @@ _LEAST_NOISE = 0.03  # of the noisiest column's, so that an exact column does no
 
 def _reweighted(problem: InverseProblem, point: Point) -> list[Array]:
     """To first order, the residuals of a fit that weights each column by its own error. They keep their units."""
-    errors = forward_errors(problem.batches, point.states, problem.spreads)[0]
+    errors = forward_errors(problem.batches, point.states, problem)[0]
     ratios = {name: errors.get(name, 0.0) / noise for name, noise in problem.noise.items()}
     least = _LEAST_NOISE * max(ratios.values())
     factors = [np.array([max(ratios[name], least) for name in b.recording.columns]) for b in problem.batches]

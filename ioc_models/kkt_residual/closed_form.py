@@ -120,14 +120,16 @@ def _solve_linear(
     The sums of the `balanced` groups are set aside for the solve, and restored after it.
     """
     lengths, curvatures = effects
-    scale, normalised = positive_or(lengths), []
+    scale, normalised, rows = positive_or(lengths), [], []
+    fixing, kept = restrictions.equalities(values).any(axis=0), np.ones(len(restrictions.matrix), bool)
+    chosen = {id(group) for group in balanced}
     for group in problem.unknowns.scale_groups:
         members = group.positions
         own = restrictions.matrix[:, members].any(axis=1) & (restrictions.kinds == "simplex")
-        if any(group is each for each in balanced) and lengths[members].any():
-            restrictions = restrictions.keeping(~own)
+        if id(group) in chosen and lengths[members].any():
+            kept &= ~own
             normalised.append(members)
-        elif restrictions.equalities(values)[:, members].any():
+        elif fixing[members].any():
             continue
         # Without this row the answer would be zero. With the declared one, it would favour the smallest term.
         row = np.zeros(len(values))
@@ -136,8 +138,10 @@ def _solve_linear(
             row[members] = curvatures[members] if curvatures[members].any() else (lengths**2 * values)[members]
         if not row.any():
             continue
-        level = abs(row @ values) or 1.0
-        restrictions = restrictions.with_rows("normalisation", row[None], level, level)
+        rows.append(row)
+    matrix = np.reshape(rows, (-1, len(values)))
+    levels = positive_or(np.abs(matrix @ values))
+    restrictions = restrictions.keeping(kept).with_rows("normalisation", matrix, levels, levels)
     # A faint pull towards the present values settles the directions that the residual leaves open.
     design = np.vstack([triangle[:, 1:] * (lengths > 0) / scale, 1e-10 * np.eye(len(values))])
     design = _stiffened(design, restrictions.equalities(values, gauges=True) / scale)

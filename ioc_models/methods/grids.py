@@ -14,7 +14,15 @@ from ioc_models.inner.explanation import clear_margin, leaves_only_noise
 from ioc_models.inner.solves import solve_all
 from ioc_models.methods.method import Estimate, Job, Method
 from ioc_models.methods.one_level import solve_one_level
-from ioc_models.methods.refinement import UNSETTLED, again, continued, meshes_of, refinements, searched_again
+from ioc_models.methods.refinement import (
+    UNSETTLED,
+    again,
+    continued,
+    meshes_of,
+    refinements,
+    searched_again,
+    was_misled,
+)
 from ioc_models.methods.search import Search, shrunk
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.noise import NoiseLearning
@@ -22,6 +30,7 @@ from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.residuals import is_exact
 from ioc_models.problem.values import allowed
 from ioc_models.starts.differences import with_central_guesses
+from ioc_models.starts.driver import Stopping
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.starts.transfer import on_grids
 from ioc_models.transcription.direct import DirectProblem
@@ -117,18 +126,27 @@ def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
         yield latest
     if any(batch.direct.undecided_steps for batch in job.problem.batches):
         yield (latest := _on_best_grid(job, method, latest))
-    repeated = searched_again(job, method, first, latest)
-    for latest in repeated:
-        yield latest
-    if isinstance(method, Search) and _has_grid(job.problem):
-        learned = _with_noise_learned(job, latest)
-        finer = chain([learned], refinements(job, method, learned)) if learned is not latest else ()
-        for latest in finer:
+    if not isinstance(method, Search):
+        return
+    misled = was_misled(first, latest)
+    if _has_grid(job.problem) and (learned := _with_noise_learned(job, latest)) is not latest:
+        for latest in chain([learned], refinements(job, method, learned)):
             yield latest
+    if misled and not leaves_only_noise(latest.problem, latest.point):
+        repeated = searched_again(job, method, latest)
+        for latest in repeated:
+            yield latest
+    if searched.provisional and not leaves_only_noise(latest.problem, latest.point):
+        further = again(job, method, searched.problem, None)
+        if _loss(further) < (1 - Stopping.same) * searched.loss and not further.timed_out:
+            yield from _stages(job, method, further)
+            return
+        latest = replace(latest, agreed=further.agreed, timed_out=further.timed_out, failure=further.failure)
+        yield latest
     population = latest.problem.restrictions.population
     if population and latest is not searched and not job.problem.restrictions.population and np.isfinite(_loss(latest)):
         yield (latest := shrunk(job, latest, population))
-    if isinstance(method, Search) and job.chosen_solver and np.isfinite(_loss(latest)):
+    if job.chosen_solver and np.isfinite(_loss(latest)):
         solved = solve_one_level(job, solve_all(latest.problem, latest.point), latest.problem)
         yield replace(solved, agreed=latest.agreed, notes=latest.notes)
 

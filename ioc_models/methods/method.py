@@ -30,6 +30,7 @@ class Estimate:
     notes: tuple[str, ...] = ()
     agreed: bool = False  # an independent start reached it too
     timed_out: bool = False
+    provisional: bool = False  # the search is to go on, unless a better grid leaves only noise
     held_to_cheapest: bool = False  # trials were moved off their recordings' minima, so a large error is the finding
 
     @property
@@ -50,6 +51,7 @@ class Job:
     start: Point | None = None
     warm: bool = False
     latest: Point | None = None
+    patient: bool = False  # a search does not end provisionally
 
     @property
     def problem(self) -> InverseProblem:

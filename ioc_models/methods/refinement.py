@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.inner.sensitivity import summed
 from ioc_models.methods.method import Estimate, Job, Method
 from ioc_models.methods.search import Search
@@ -20,6 +19,7 @@ from ioc_models.starts.first import FirstStarts
 
 _STANDARD_ERRORS, _RELATIVE = 0.1, 1e-5  # how far an estimate may still move, on noisy and on exact data
 _SAME_LOSS = 0.1  # a loss that falls by more was largely the mesh's own error, and so were its standard errors
+_FINE_STARTS = 3
 UNSETTLED = (
     "The estimates still moved on the finest mesh that could be solved, so they may depend on it. A control that "
     "costs nothing can chatter: give it a small cost, or state ioc.Collocation(pieces=...)."
@@ -40,7 +40,9 @@ def on_finer_meshes(problem: InverseProblem, point: Point) -> tuple[InverseProbl
 
 
 def again(job: Job, method: Method, problem: InverseProblem, start: Point | None) -> Estimate:
-    return method.estimate(replace(job, first=FirstStarts(problem), start=start, warm=bool(start), latest=None))
+    return method.estimate(
+        replace(job, first=FirstStarts(problem), start=start, warm=bool(start), latest=None, patient=True)
+    )
 
 
 def continued(job: Job, method: Method, coarse: Estimate, problem: InverseProblem, start: Point) -> Estimate:
@@ -83,11 +85,14 @@ def meshes_of(problem: InverseProblem) -> str:
     return " and ".join(str(e.direct.mesh or e.direct.declaration.transcription) for e in problem.experiments)
 
 
-def searched_again(job: Job, method: Method, coarse: Estimate, fine: Estimate) -> Iterator[Estimate]:
+def was_misled(coarse: Estimate, fine: Estimate) -> bool:
     """A first grid that changed the loss may have ranked the starts wrongly too."""
-    misled = fine is not coarse and fine.loss < (1 - _SAME_LOSS) * coarse.loss
-    if misled and isinstance(method, Search) and not leaves_only_noise(fine.problem, fine.point):
-        searched = again(job, method, fine.problem, fine.point)
-        if searched.point.solved:
-            yield searched
-            yield from refinements(job, method, searched)
+    return fine is not coarse and fine.loss < (1 - _SAME_LOSS) * coarse.loss
+
+
+def searched_again(job: Job, method: Search, fine: Estimate) -> Iterator[Estimate]:
+    """Briefly, since each start costs far more on a fine grid."""
+    searched = again(job, replace(method, budget=min(method.budget, _FINE_STARTS)), fine.problem, fine.point)
+    if searched.point.solved and searched.loss < (1 - _SAME_LOSS) * fine.loss:
+        yield searched
+        yield from refinements(job, method, searched)

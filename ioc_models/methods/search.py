@@ -82,23 +82,25 @@ class Search:
             return Estimate(job.problem, job.first.closed_form, stationary=False, nearest=False)
         if is_pooled(job.problem):
             return self._pooled(job)
-        outcome = Driver(self.starts, self.budget, self.seed, job.record).run(job.first, job.start)
+        outcome = Driver(self.starts, self.budget, self.seed, job.record, patient=job.patient).run(job.first, job.start)
         if outcome.best is None or outcome.timed_out:
             problem, point = (
-                (outcome.best.problem, outcome.best.descent.here) if outcome.best else (job.problem, outcome.unsolved)
+                (outcome.best.problem, outcome.best.descent.here)
+                if outcome.best
+                else (outcome.problem, outcome.unsolved)
             )
             return Estimate(problem, point, stationary=False, nearest=True, timed_out=outcome.timed_out)
-        job.latest = outcome.best.descent.here
+        job.latest = outcome.best.descent.here if outcome.problem is job.problem else None
         problem, best = _with_sides(job, outcome.best.problem, outcome.best.descent)
         estimate = Estimate(problem, release_unreached(problem, best.here, refit=True), stationary=False, nearest=True)
-        if not best.settled:
+        if not (best.settled or outcome.provisional):
             return replace(
                 estimate,
                 failure=f"No start converged. The best {best.stop.value}, at a loss of {best.loss:.4g}. Some unknown "
                 "may be running off to infinity, or to a value where the direct problem has no minimum: bound it, or "
                 "fix it. Check the data's units too.",
             )
-        return replace(estimate, agreed=outcome.agreed)
+        return replace(estimate, agreed=outcome.agreed, provisional=outcome.provisional)
 
     def _pooled(self, job: Job) -> Estimate:
         """The search is for values that all groups have in common. From there, each goes its own way."""
@@ -111,13 +113,17 @@ class Search:
         given = job.start and at_recordings(
             common, allowed(common, np.bincount(places, job.start.values) / np.bincount(places))
         )
-        outcome = Driver(self.starts, self.budget, self.seed, job.record).run(FirstStarts(common), given)
+        outcome = Driver(self.starts, self.budget, self.seed, job.record, patient=True).run(FirstStarts(common), given)
         found = outcome.best.descent.here if outcome.best else outcome.unsolved
-        job.latest = point = Point(found.values[places], found.states)
+        point, searched = (
+            Point(found.values[places], found.states),
+            outcome.best.problem if outcome.best else outcome.problem,
+        )
+        batches = [replace(new, index=old.index) for old, new in zip(problem.batches, searched.batches)]
+        experiments = [replace(experiment, common=False) for experiment in searched.experiments]
+        problem, values = replace(problem, experiments=experiments, batches=batches), point.values.copy()
         if outcome.best is None or outcome.timed_out:
             return Estimate(problem, point, stationary=False, nearest=True, timed_out=outcome.timed_out)
-        batches = [replace(new, index=old.index) for old, new in zip(problem.batches, outcome.best.problem.batches)]
-        problem, values = replace(problem, batches=batches), point.values.copy()
         known = wide_population(problem, values)
         values[known.positions] = known.values(known.centre)
         start = solve_all(problem, problem.moved(point, values))
@@ -132,7 +138,7 @@ def shrunk(job: Job, estimate: Estimate, population: Population) -> Estimate:
             f"{population.groups}. Leave it out, or pass an earlier fit as population=."
         )
     problem, result = with_shrinkage(estimate.problem, estimate.point, population)
-    job.note_descent("population", result)
+    job.record.note("population", result.stop.value, result.loss, result.iterations)
     return replace(estimate, problem=problem, point=result.here)
 
 

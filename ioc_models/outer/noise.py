@@ -96,7 +96,7 @@ class NoiseLearning:
         found = {
             n: max(np.sqrt(max(-v.mean(), 0)), NoiseTest.negligible * problem.spreads[n]) for n, v in pooled.items()
         }
-        errors_of = forward_errors(problem.batches, point.states, problem.spreads)[0]
+        errors_of = forward_errors(problem.batches, point.states, problem)[0]
         table = problem.noise | {
             n: e for n, e in (errors_of | found).items() if e > 0 and n not in problem.stated_noise
         }
@@ -110,13 +110,18 @@ class NoiseLearning:
             sums = ((batch.residuals(state) * batch.noise / batch.spread) ** 2).sum(axis=0)
             crowded = 10 * batch.estimated * len(batch) > batch.cells_by_column.sum()
             counts = batch.cells_by_column - (own_leverages(batch, state) if crowded else 0)
+            if crowded and batch.recording.plans:
+                # The states' noise is known, and takes up most of any change. So step by Fisher's scoring.
+                expected, shares = counts * (batch.noise / batch.spread) ** 2, counts / batch.cells_by_column
+                sums = expected * np.clip(1 + (sums / expected - 1) / shares, 0.1, 4)
             for name, total, count in zip(batch.recording.columns, sums, counts):
                 if name not in batch.direct.constant_columns:
                     squares[name], cells[name] = squares[name] + total, cells[name] + count
-        needed = self.cells + len(problem.unknowns)
-        found = {name: float(np.sqrt(squares[name] / count)) for name, count in cells.items() if count >= needed}
+        needed = 0 if problem.batches[0].recording.plans else self.cells + len(problem.unknowns)
+        found = {name: float(np.sqrt(squares[name] / count)) for name, count in cells.items() if count > needed}
         noisiest = max((value for value in found.values() if value < self.only_noise), default=0.0)
-        return {name: max(value, self.least * noisiest, NoiseTest.negligible) for name, value in found.items()}
+        floor = max(self.least * noisiest, self.least**2 * max(found.values(), default=0.0), NoiseTest.negligible)
+        return {name: max(value, floor) for name, value in found.items()}
 
     def _with_weights(self, problem: InverseProblem, point: Point) -> InverseProblem:
         spreads, present = problem.spreads, problem.noise

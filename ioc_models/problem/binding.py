@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models import caps
+from ioc_models.data.denoising import sweeps
 from ioc_models.data.inputs import inputs_at, require_dense
 from ioc_models.data.matching import matched_values
 from ioc_models.data.outliers import without_wild_values
@@ -34,6 +35,7 @@ Noise: TypeAlias = "float | Mapping[str, float] | pd.Series[float] | None"
 
 _BATCH_SIZE = 100_000  # variables, constraints and cells
 _BATCH_UNKNOWNS = 64  # where they differ by group, since a batch's Jacobian is dense
+_PIECES_PER_SWEEP = 4
 _NO_NOISE = 1e-7  # beside the noisiest column, each for its spread
 
 
@@ -57,6 +59,8 @@ def experiment_of(
     lowered_once(declaration)  # a fault of the model comes before any of the data
     recording = whole = recording_of(frame, declaration)
     direct = DirectProblem.of(declaration, mesh, int(_step_counts(declaration, whole).max()))
+    if mesh is None and direct.refines and direct.mesh and not direct.mesh.holds:
+        direct = direct.with_pieces(min(int(_PIECES_PER_SWEEP * sweeps(whole)), int(np.diff(whole.starts).max()) // 2))
     require_dense(whole, [symbol.name for symbol in declaration.of_kind("input")])
     if declaration.horizon:
         recording = plans_of(whole, direct, every=not fitted)

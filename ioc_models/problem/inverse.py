@@ -62,6 +62,15 @@ class Batch:
     def estimates(self) -> slice:
         return slice(self.shared, self.moving)
 
+    @property
+    def reproduced(self) -> int:
+        """How many cells of a trial its matched values use up. What a plan remembers has no cell."""
+        declaration = self.direct.declaration
+        remembered = [
+            s for s in declaration.of_kind("state") if self.recording.plans and s.name not in self.recording.columns
+        ]
+        return len(declaration.of_kind(*MATCHED)) - len(remembered)
+
     @cached_property
     def estimate_bounds(self) -> Array | None:
         """A hair inside those of what is estimated, such as a speed that starts at rest."""
@@ -285,6 +294,11 @@ class InverseProblem:
     def spreads(self) -> dict[str, float]:
         return {name: value for b in self.batches for name, value in zip(b.recording.columns, b.spread.tolist())}
 
+    @property
+    def error_units(self) -> dict[str, float]:
+        """What a relative error weighs its columns by. A learned noise would make those of two fits incomparable."""
+        return self.noise if self.stated_noise >= self.noise.keys() else self.spreads
+
     @cached_property
     def cells(self) -> int:
         return sum(int(batch.cells_by_column.sum()) for batch in self.batches)
@@ -297,7 +311,7 @@ class InverseProblem:
     @cached_property
     def degrees_of_freedom(self) -> int:
         """Cells, less those that each trial reproduces by construction and less the unknowns."""
-        per_trial = sum(len(b) * len(b.direct.declaration.of_kind(*MATCHED)) for b in self.batches)
+        per_trial = sum(len(batch) * batch.reproduced for batch in self.batches)
         return max(self.cells - per_trial - len(self.unknowns), 1)
 
     def total(self, residuals: Array) -> float:

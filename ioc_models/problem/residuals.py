@@ -1,6 +1,6 @@
 """What the residuals say about a fit: whether they are rounding, noise, or something that the model misses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +11,21 @@ from ioc_solvers import Array
 
 
 def forward_errors(
-    batches: Sequence[Batch], states: Sequence[InnerState], spreads: Mapping[str, float]
+    batches: Sequence[Batch], states: Sequence[InnerState], problem: InverseProblem
 ) -> tuple[dict[str, float], float]:
-    """The root mean square error by column, and overall as a fraction of the spread, weighted as the loss is."""
+    """The root mean square error by column, and overall as a fraction of the spread that `problem` found."""
     squares: dict[str, float] = {}
     counts: dict[str, int] = {}
-    misfit = signal = 0.0
+    misfit, signal, spreads, units = 0.0, 0.0, problem.spreads, problem.error_units
     for batch, state in zip(batches, states):
         residuals, seen = batch.residuals(state), batch.cells_by_column.tolist()
         sums = np.einsum("ij,ij->j", residuals, residuals).tolist()
         for name, total, count, noise in zip(batch.recording.columns, sums, seen, batch.noise.tolist()):
             squares[name], counts[name] = squares.get(name, 0.0) + total * noise**2, counts.get(name, 0) + count
-            misfit, signal = misfit + total, signal + count * (spreads[name] / noise) ** 2
+            misfit, signal = (
+                misfit + total * (noise / units[name]) ** 2,
+                signal + count * (spreads[name] / units[name]) ** 2,
+            )
     errors = {name: (squares[name] / count) ** 0.5 for name, count in counts.items() if count}
     return errors, (misfit / signal) ** 0.5 if signal else np.nan
 

@@ -80,7 +80,7 @@ class NoiseTest:
 
     def _exceeds_stated_noise(self, problem: InverseProblem, errors: dict[str, Array]) -> bool:
         stated = [errors[name] for name in problem.stated_noise & set(errors)]
-        freedom = sum(map(len, stated)) * problem.degrees_of_freedom / problem.cells
+        freedom = min(sum(map(len, stated)), problem.degrees_of_freedom)
         allowed = 1 + max(self.excess, self.score * np.sqrt(2 / max(freedom, 1)))
         return bool(stated) and problem.total(np.concatenate(stated)) > allowed * freedom
 
@@ -92,7 +92,8 @@ class NoiseTest:
         misfit = sum(totals.values())
         if not misfit < problem.total_squares:
             return False
-        if misfit <= self.negligible**2 * problem.total_squares:
+        spreads, noise = problem.spreads, problem.noise
+        if sum(totals[n] * (noise[n] / spreads[n]) ** 2 for n in totals) <= self.negligible**2 * problem.cells:
             return True
         constant = {name for batch in problem.batches for name in batch.direct.constant_columns} & set(errors)
         # A column with next to no noise shows only the small, smooth error that the others leave in the estimates.

@@ -119,7 +119,9 @@ class Predictor:
         if self.experiment.recording.plans:
             return closed_loop(self.experiment, self._batches[0], values, thorough=thorough)
         batches, states = [], []
-        tolerance = max(_MESH_ERROR * self.verified.diagnostics.relative_error, 1e-5)
+        tolerance = max(
+            _MESH_ERROR * np.sqrt(self.verified.diagnostics.loss / self.verified.problem.total_squares), 1e-5
+        )
         for batch in self._batches:
             require_order(batch, batch.with_values(values))
             if neighbours := self._neighbours.get(batch.direct):

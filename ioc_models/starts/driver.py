@@ -18,6 +18,7 @@ from ioc_models.record import Record
 from ioc_models.starts.first import FirstStarts, sample_of
 from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, Rule, SearchState, Start, has_kinks, values_from
 from ioc_models.starts.seating import reseated, seated
+from ioc_models.starts.transfer import on_grids, regridded_problem
 from ioc_solvers import Array
 from ioc_solvers.interrupts import TimeLimitError
 
@@ -36,16 +37,21 @@ class Stopping:
     rounds_if_poor: int = 3
     unsolved_rounds: int = 4
     samples: int = 8  # with fewer in a trial, residuals look like noise whatever the fit
+    grid_after: int = 2  # starts without an answer, after which the grid is suspected
+    grid_error: float = 0.15  # of the loss
+    few_pieces: int = 15  # that are halved if no start had a solution
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """Without a `best`, `unsolved` is the evidence."""
 
+    problem: InverseProblem
     best: Attempt | None
     unsolved: Point
     agreed: bool = False
     timed_out: bool = False
+    provisional: bool = False  # it ended early, since the error of its grid may hide that this is the answer
 
 
 def name_of(rule: object) -> str:
@@ -65,10 +71,17 @@ def _starts_of(rule: Rule, search: SearchState) -> Iterator[Start]:
             raise ModelError(f"The start rule {name_of(rule)!r} gave {start!r}. Yield mappings from names to values.")
 
 
+class CoarseMeshError(Exception):
+    """No start has a solution, perhaps because the mesh lets the agent cheat between its nodes."""
+
+
 class Driver:
-    def __init__(self, rules: Sequence[Rule], budget: int, seed: int, record: Record) -> None:
+    def __init__(self, rules: Sequence[Rule], budget: int, seed: int, record: Record, *, patient: bool = False) -> None:
+        """Unless `patient`, it ends early where the grid's own error is large."""
         self._rules, self._budget, self._seed, self._record = rules, budget, seed, record
         self._stopping = Stopping()
+        self._patient, self._provisional = patient, False
+        self._grid_tested: Attempt | None = None
         self._unsolved: Point | None = None
 
     def _attempt(self, search: SearchState, name: str, start: Start) -> None:
@@ -104,10 +117,26 @@ class Driver:
         dense = all(len(batch.recording.phase) >= self._stopping.samples * len(batch) for batch in problem.batches)
         return best.settled and (dense or search.agreeing > 1 or search.round > 0) and search.leaves_only_noise()
 
+    def _blames_grid(self, search: SearchState) -> bool:
+        directs, best = [experiment.direct for experiment in search.problem.experiments], search.incumbent
+        if best is None:
+            if all(
+                d.refines and len(d.mesh or ()) <= self._stopping.few_pieces and not d.undecided_steps for d in directs
+            ):
+                raise CoarseMeshError
+            return False
+        if self._patient or best is self._grid_tested or not any(d.refines or d.undecided_steps for d in directs):
+            return False
+        others, self._grid_tested = [d.continuous() if d.undecided_steps else d.halved() for d in directs], best
+        other, there = on_grids(best.problem, best.descent.here, others)
+        return there.solved and abs(other.loss_at(there) / best.descent.loss - 1) > self._stopping.grid_error
+
     def _search(self, search: SearchState, given: Point | None) -> None:
         """A `given` start does not count towards the budget."""
         if given:
             self._attempt(search, "your start", Start(search.problem, given, PLAIN))
+            if self._has_answer(search):
+                return
         tried = idle = 0
         for search.round in itertools.count():
             before, spent = None, tried
@@ -118,6 +147,9 @@ class Driver:
                     self._attempt(search, name_of(rule), start)
                     tried += 1
                     if tried == self._budget or self._has_answer(search):
+                        return
+                    if tried >= self._stopping.grid_after and self._blames_grid(search):
+                        self._provisional = True
                         return
             if search.incumbent is None and search.round == 0:
                 # IPOPT gets past what stops Newton's method, and can tell that a trial is infeasible.
@@ -158,6 +190,7 @@ class Driver:
             raise TimeLimitError
         alike = whole.descent.loss / problem.degrees_of_freedom < 2 * few.least_loss / sample.degrees_of_freedom
         stands = whole.descent.settled and (search.leaves_only_noise() or (alike and not few.leaves_only_noise()))
+        stands |= self._provisional
         search.agreeing = few.agreeing if stands else 1
         return stands
 
@@ -168,11 +201,23 @@ class Driver:
         try:
             if few is search or not self._by_sample(search, few, places, start):
                 self._search(search, start)
+        except CoarseMeshError:
+            problem, directs = first.problem, [experiment.direct.halved() for experiment in first.problem.experiments]
+            self._record.note("finer mesh", " and ".join(str(direct.mesh) for direct in directs))
+            problem = regridded_problem(problem, problem.guess, directs)
+            return self.run(FirstStarts(problem), start and at_recordings(problem, start.values))
         except TimeLimitError:
             latest = few.incumbent.descent.here if few.incumbent else self._unsolved or start or first.closed_form
             return Outcome(
+                first.problem,
                 search.incumbent,
                 latest if few is search else at_recordings(first.problem, latest.values),
                 timed_out=True,
             )
-        return Outcome(search.incumbent, self._unsolved or start or first.closed_form, agreed=search.agreeing > 1)
+        return Outcome(
+            first.problem,
+            search.incumbent,
+            self._unsolved or start or first.closed_form,
+            agreed=search.agreeing > 1,
+            provisional=self._provisional,
+        )

@@ -104,16 +104,25 @@ def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem,
     return Point(values, states)
 
 
-def on_grids(problem: InverseProblem, point: Point, directs: Sequence[DirectProblem]) -> tuple[InverseProblem, Point]:
-    """The same problem with each experiment under another transcription, solved from the same trajectories."""
-    batches, states = list(problem.batches), list(point.states)
-    for k, (old, state) in enumerate(zip(problem.batches, point.states)):
+def regridded_problem(problem: InverseProblem, values: Array, directs: Sequence[DirectProblem]) -> InverseProblem:
+    """With each experiment under another transcription."""
+    batches = list(problem.batches)
+    for k, old in enumerate(problem.batches):
         if (direct := directs[old.experiment]) is not problem.experiments[old.experiment].direct:
-            batch, parameters = under(old, state, direct)
-            recorded = InnerState(old.with_values(point.values), old.family.start(old.observed), state.solved)
-            batch = batches[k] = replace(batch, observed=resampled(old, recorded, batch))
-            start = InnerState(parameters, direct.family.start(resampled(old, state, batch)), state.solved)
+            recorded = InnerState(old.with_values(values), old.family.start(old.observed), np.zeros(len(old), bool))
+            batch = under(old, recorded, direct)[0]
+            batches[k] = replace(batch, observed=resampled(old, recorded, batch))
+    experiments = [replace(experiment, direct=direct) for experiment, direct in zip(problem.experiments, directs)]
+    return replace(problem, experiments=experiments, batches=batches)
+
+
+def on_grids(problem: InverseProblem, point: Point, directs: Sequence[DirectProblem]) -> tuple[InverseProblem, Point]:
+    """The same problem under other transcriptions, solved from the same trajectories."""
+    other, states = regridded_problem(problem, point.values, directs), list(point.states)
+    for k, (old, batch, state) in enumerate(zip(problem.batches, other.batches, point.states)):
+        if batch is not old:
+            parameters = under(old, state, batch.direct)[1]
+            start = InnerState(parameters, batch.family.start(resampled(old, state, batch)), state.solved)
             start = Stationarity(problem, batch, start).state_at(point.values)
             states[k] = solve_batch(batch, exact_solution(batch, start), thorough=False, tolerance=ROUGH)
-    experiments = [replace(experiment, direct=direct) for experiment, direct in zip(problem.experiments, directs)]
-    return replace(problem, experiments=experiments, batches=batches), Point(point.values, states)
+    return other, Point(point.values, states)

@@ -29,6 +29,8 @@ class Scheme:
         self.per_point = [constraint for constraint in lowered.along if constraint not in self.per_stretch]
         self.at_start = system.constraints_without(self.held + self.varying)
         self.point = self._point(degree)
+        effects = stack([system.rates, system.integrands])
+        self.linear = [] if hold else [k for k, u in enumerate(system.controls) if ca.is_linear(effects, u.sx)]
         rows = stack(constraint.expression for constraint in self.per_stretch)
         self.stretch = Kernel(vector(self.held + lowered.constants), lowered.parameters, ca.SX(0), rows)
         self._ends: dict[tuple[bytes, bytes], tuple[Kernel, Array]] = {}
@@ -78,7 +80,7 @@ class Scheme:
 
 class CollocationLayout:
     def __init__(self, scheme: Scheme, mesh: Mesh) -> None:
-        self.mesh, self.system, self._scheme = mesh, scheme.system, scheme
+        self.mesh, self.system, self.scheme = mesh, scheme.system, scheme
         lowered, radau = self.system.lowered, scheme.radau
         self.nodes = np.append(0.0, mesh.starts[:, None] + mesh.lengths[:, None] * radau.inputs.places)
         self._weights = np.outer(mesh.lengths, radau.weights).ravel()
@@ -109,17 +111,19 @@ class CollocationLayout:
 
     def _numbered(self) -> tuple[Array, Array, Array]:
         """The coefficient of each owner at each node, the nodes at which a stretch begins, and every owner."""
-        states, held, signals = len(self.system.states), len(self._scheme.held), len(self.system.lowered.signals)
+        states, held, signals = len(self.system.states), len(self.scheme.held), len(self.system.lowered.signals)
         begins = 1 + self.mesh.degree * np.flatnonzero(np.diff(self.mesh.stretches, prepend=-1))
         new = np.zeros((len(self.nodes), len(self.system.owners)), bool)
         new[:, :states] = new[begins, states : states + held] = new[1:, states + held : signals] = True
         new[-1, signals:] = True
+        # The costate may vanish at the last point, where nothing would then decide a control that acts linearly.
+        new[-1, states + np.array(self.scheme.linear, int)] = False
         index = np.maximum.accumulate(np.where(new, new.cumsum().reshape(new.shape) - 1, 0))
         index[0, states:], index[:, signals:] = index[1, states:], index[-1, signals:]
         return index, begins, np.nonzero(new)[1]
 
     def _points(self, each: int, after_once: int) -> Pattern:
-        mesh, radau, degree = self.mesh, self._scheme.radau, self.mesh.degree
+        mesh, radau, degree = self.mesh, self.scheme.radau, self.mesh.degree
         order = np.array([np.roll(np.arange(degree + 1), -point) for point in range(1, degree + 1)])
         slopes = np.take_along_axis(radau.states.at(radau.inputs.places, 1), order, 1) / mesh.lengths[:, None, None]
         others = self._states[self._piece_nodes[:, order[:, 1:]]]
@@ -128,11 +132,11 @@ class CollocationLayout:
         data = np.column_stack([self.nodes[1:], self._weights, slopes.reshape(count, -1)])
         shared = after_once + np.arange(-len(self.system.lowered.integrals), 0)
         parameters = self.system.parameters_at(np.arange(1, count + 1)[:, None])
-        return Pattern(self._scheme.point, variables, data, repeated_rows(count, each, shared), parameters)
+        return Pattern(self.scheme.point, variables, data, repeated_rows(count, each, shared), parameters)
 
     def _windows(self, pieces: Array) -> Array:
         """The coefficients of each of these pieces, in the order of `Scheme.interpolated`."""
-        states, held = self._states.shape[1], len(self._scheme.held)
+        states, held = self._states.shape[1], len(self.scheme.held)
         index = self._index[self._piece_nodes[pieces]]
         inputs = index[:, 1:, states : len(self.system.lowered.signals)]
         parts = index[:, :, :states], inputs[:, 0, :held], inputs[:, :, held:]
@@ -151,7 +155,7 @@ class CollocationLayout:
 
     def locate(self, phases: Array) -> tuple[Array, Array]:
         pieces, places = self.mesh.place(phases, earliness(phases * self.mesh.holds))
-        return self._variables_of(pieces), np.column_stack([phases, self._scheme.weights(places)])
+        return self._variables_of(pieces), np.column_stack([phases, self.scheme.weights(places)])
 
     def _variables_of(self, pieces: Array) -> Array:
         return np.hstack([self._windows(pieces), np.tile(self._constants, (len(pieces), 1))])
@@ -161,7 +165,7 @@ class CollocationLayout:
 
     def sampler(self, expressions: ca.SX, constants: int) -> Kernel:
         lowered, weights = self.system.lowered, ca.SX.sym("weight", 2 * self.mesh.degree + 1)
-        window, signals = self._scheme.interpolated(weights)
+        window, signals = self.scheme.interpolated(weights)
         values = ca.substitute(expressions, vector(lowered.signals), signals)
         data = stack([lowered.parameters, lowered.phase, weights, vector(lowered.inputs)])
         return Kernel(stack([window, vector(lowered.constants)]), data, ca.SX(0), values)
@@ -180,11 +184,11 @@ class CollocationLayout:
 
     def sampler_in_stages(self, expressions: ca.SX, stages: Stages) -> Kernel:
         """At rest the states stay as they are, and the controls are zero."""
-        lowered, radau = self.system.lowered, self._scheme.radau
+        lowered, radau = self.system.lowered, self.scheme.radau
         (phase, start, length, moves), passed = scalars(ca.SX.sym("at", 4)), ca.SX.sym("passed", len(stages.knots))
         place = stages.placed(phase, passed)
         weights = stack(basis.symbolic((place - start) / length) for basis in (radau.states, radau.inputs))
-        window, signals = self._scheme.interpolated(weights)
+        window, signals = self.scheme.interpolated(weights)
         signals *= stack(moves if s in self.system.controls else ca.SX(1) for s in lowered.signals)
         expressions = stages.on_grid(expressions, passed[1:-1, 0])
         values = ca.substitute([expressions], [vector(lowered.signals), lowered.phase], [signals, place])[0]
@@ -201,14 +205,14 @@ class CollocationLayout:
 
     def roughness(self, x: Array) -> Array:
         """By piece, the greatest coefficient of the highest Legendre polynomial in any signal, which `x` has scaled."""
-        radau = self._scheme.radau
+        radau = self.scheme.radau
         bases = zip((radau.states, radau.inputs), self._by_piece(x))
         states, inputs = (np.abs(basis.series[-1] @ part).max(axis=(0, 2), initial=0) for basis, part in bases)
         return np.asarray(np.maximum(states, inputs))
 
     def onto(self, finer: "CollocationLayout", x: Array) -> Array:
         """The same trajectories on a mesh that splits these pieces."""
-        (pieces, places), radau = self.mesh.place(finer.nodes, -ON_GRID), self._scheme.radau
+        (pieces, places), radau = self.mesh.place(finer.nodes, -ON_GRID), self.scheme.radau
         bases = zip((radau.states, radau.inputs), self._by_piece(x))
         parts = [np.einsum("np,tnpo->tno", basis.at(places), part[:, pieces]) for basis, part in bases]
         return finer.coefficients(np.concatenate(parts, axis=2))
@@ -217,7 +221,7 @@ class CollocationLayout:
         """Each new point takes the active rows and the multipliers of the nearest old one."""
         old, states = self.nodes[1:], self._states.shape[1]
         nearest, each = np.searchsorted((old[1:] + old[:-1]) / 2, finer.nodes[1:]), self.finite.patterns[0].rows
-        count = states + len(self._scheme.per_point)
+        count = states + len(self.scheme.per_point)
         source = np.append(each[nearest, :count], np.arange(count * len(old), len(self.finite.rows)))
         # A constraint's multiplier is a density times the point's weight, which the dynamics' rows already carry.
         ratios = np.where(np.arange(count) < states, 1.0, (finer._weights / self._weights[nearest])[:, None])

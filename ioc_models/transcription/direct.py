@@ -130,6 +130,13 @@ class DirectProblem:
             self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh)) if self.undecided_steps else self
         )
 
+    def with_pieces(self, pieces: int) -> "DirectProblem":
+        """On a first mesh with at least this many."""
+        if not self.mesh or pieces <= len(self.mesh):
+            return self
+        mesh = Mesh.first(self.mesh.degree, self._lowered.phases, min(pieces, caps.PIECES // 4))
+        return self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh))
+
     def accurate(self) -> "DirectProblem":
         """The same staircase under an implicit rule that can be refined, in place of RK4."""
         if self.mesh or not self.undecided_steps:

@@ -88,7 +88,7 @@ def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
     """The point with each inequality whose slack is within the noise taken as active, if there is any."""
     states = []
     for batch, state in zip(problem.batches, point.states):
-        errors = forward_errors([batch], [state], problem.spreads)[0]
+        errors = forward_errors([batch], [state], problem)[0]
         relative = np.array([errors.get(name, 0.0) for name in batch.recording.columns]) / batch.spread
         typical = np.median(relative)  # a column that rests on its bound shows no noise of its own
         noise = batch.owner_scale * (batch.by_owner(np.maximum(relative, typical), typical) + 1e-7)

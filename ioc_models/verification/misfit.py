@@ -68,7 +68,7 @@ def where_missed(problem: InverseProblem, point: Point) -> str:
     if not point.solved:
         return ""
     columns = by_column(problem.batches, [b.residuals(s) for b, s in zip(problem.batches, point.states)])
-    errors, spreads = forward_errors(problem.batches, point.states, problem.spreads)[0], problem.spreads
+    errors, spreads = forward_errors(problem.batches, point.states, problem)[0], problem.spreads
     worst = max(errors, key=lambda name: errors[name] / spreads[name])
     return _in_time(problem, columns) or f", and largest in {worst}"
 

@@ -111,10 +111,10 @@ def _uniqueness(problem: InverseProblem, point: Point, errors: dict[str, float])
 def verify(answer: Settled) -> Verified:
     estimate, point, shown, problem = answer.estimate, answer.point, answer.shown, answer.estimate.problem
     optimality, not_minima = _optimality(problem, shown)
-    errors, error = forward_errors(problem.batches, shown.states, problem.spreads)
+    errors, error = forward_errors(problem.batches, shown.states, problem)
     information = information_at(problem, point)
     uniqueness = _uniqueness(
-        problem, shown, errors if shown is point else forward_errors(problem.batches, point.states, problem.spreads)[0]
+        problem, shown, errors if shown is point else forward_errors(problem.batches, point.states, problem)[0]
     )
     problems = [*(uniqueness.problems if uniqueness else ()), *filter(None, [estimate.failure])]
     problems += _out_of_bounds(problem, point.values) + not_minima
@@ -141,7 +141,7 @@ def verify(answer: Settled) -> Verified:
     doubts = [] if problems else notes_on_doubts(problem, point, confirmed, explained, estimate.timed_out)
     notes = (
         *doubts,
-        *estimate.notes,
+        *dict.fromkeys(estimate.notes),
         *notes_on(problem, shown, information.summary, unlimited, uniqueness, 0.0 if explained else error),
     )
     diagnostics = Diagnostics(

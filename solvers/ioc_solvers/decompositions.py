@@ -5,6 +5,8 @@ from scipy.linalg import lapack
 
 from ioc_solvers.arrays import Array, positive_or
 
+_MANY_ROWS = 50
+
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """Rising eigenvalues of a symmetric matrix, and their vectors as columns."""
@@ -65,5 +67,12 @@ def free_directions(normals: Array) -> Array:
     """An orthonormal basis of what is perpendicular to rows of any length."""
     if not normals.size:
         return np.eye(normals.shape[1])
+    if len(normals) > _MANY_ROWS and np.count_nonzero(normals, axis=0).max() < 2:
+        # Rows that share no entry, as the sums of many subjects' weights, are taken one at a time.
+        basis, kept = np.eye(normals.shape[1]), np.ones(normals.shape[1], bool)
+        for row in normals[normals.any(axis=1)]:
+            own = np.flatnonzero(row)
+            basis[own[:, None], own[1:]], kept[own[0]] = free_directions(row[None, own]), False
+        return basis[:, kept]
     _, singular, right = svd(unit_rows(normals)[0], full=len(normals) < normals.shape[1])
     return np.asarray(right[np.count_nonzero(singular > 1e-10 * singular[0]) :].T)

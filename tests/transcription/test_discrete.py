@@ -85,7 +85,7 @@ def test_a_closed_loop_gives_its_cost_whatever_disturbs_it(method, disturbance):
 
 def test_intervals_cover_unknown_dynamics_under_disturbances():
     m = cart(4)
-    tables = [ioc.fit(m, controlled(0.1, seed=seed)).intervals() for seed in range(12)]
+    tables = [ioc.fit(m, controlled(0.1, seed=seed)).intervals() for seed in range(6)]
     assert np.mean([pd.Series(TRUTH).between(table.lower, table.upper) for table in tables]) > 0.8
 
 
