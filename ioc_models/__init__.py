@@ -8,7 +8,7 @@ from ioc_models.analysis.projected import check_conditions, rank_costs
 from ioc_models.analysis.resampling import bootstrap
 from ioc_models.analysis.uniqueness import check_uniqueness
 from ioc_models.analysis.validation import compare_pooling, cross_validate, select
-from ioc_models.data.files import read
+from ioc_models.data.readers.files import read
 from ioc_models.data.segments import cut_movement, split_cycles
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
 from ioc_models.declaration.model import Model, Static

@@ -1,7 +1,9 @@
 """The `ioc` command."""
 
 import argparse
+import io
 import os
+import re
 import runpy
 import sys
 import traceback
@@ -13,8 +15,9 @@ from typing import Any
 import pandas as pd
 
 import ioc_models as ioc
+from ioc_models.data.readers.joining import expanded
 from ioc_models.fitting import LAST_ITERATE
-from ioc_models.storage.writing import write_atomically
+from ioc_models.storage.writing import Output, require_replaceable, write_output
 
 _METHODS = {
     "default": None,
@@ -25,7 +28,13 @@ _METHODS = {
     "bilevel": ioc.Bilevel(),
     "projection": ioc.Projection(),
 }
-_OUTPUTS = ("estimates", "save", "report", "output")
+_OUTPUTS: dict[str, Output] = {
+    "estimates": "table of estimates",
+    "save": "saved fit",
+    "report": "report",
+    "output": "prediction",
+}
+_READING = ("trial", "labels", "degrees", "radians", "rate", "sheet", "header", "transpose", "decimal", "encoding")
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -49,7 +58,12 @@ def _parser() -> argparse.ArgumentParser:
     group.add_argument("--radians", action="append", default=[], metavar="NAME", help="an angle to keep as it is")
     group.add_argument("--sheet", help="the sheet of a workbook")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, where it is ambiguous")
-    group.add_argument("--encoding", default="utf-8-sig", help="of text files (default: UTF-8)")
+    group.add_argument("--encoding", help="of text files that are not in UTF-8, UTF-16 or Windows-1252")
+    group.add_argument("--labels", metavar="PATTERN", help="columns from each path, as in {subject}/{condition}_*")
+    group.add_argument("--rate", type=float, metavar="HZ", help="of files without a time column")
+    group.add_argument("--header", type=lambda text: text.split(","), metavar="NAME,...", help="of files without one")
+    group.add_argument("--transpose", action="store_true", help="each row is a signal")
+    reading.add_argument("--force", action="store_true", help="replace a file that is no earlier output of its kind")
     parser = argparse.ArgumentParser("ioc", description="Recover the cost that explains recordings.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     fit = commands.add_parser("fit", parents=[reading], help="fit a model and print the summary")
@@ -73,8 +87,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
-    taken = [Path(path) for path in (arguments.source, *arguments.data)]
-    for output in (Path(path) for name in _OUTPUTS if (path := getattr(arguments, name, None))):
+    taken = [file for path in (arguments.source, *arguments.data) for file in expanded(path)]
+    for output, kind in (
+        (Path(path), kind) for name, kind in _OUTPUTS.items() if (path := getattr(arguments, name, None))
+    ):
         if any(
             output.resolve() == path.resolve() or (output.exists() and path.exists() and output.samefile(path))
             for path in taken
@@ -86,6 +102,8 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
             raise ioc.DataError(f"{output} cannot be written: it is a folder, or its folder does not exist.")
         if output.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise ioc.DataError(f"{output} would not be a workbook. Tables are written as CSV, so name it .csv.")
+        if not arguments.force:
+            require_replaceable(output, kind)
         taken.append(output)
 
 
@@ -117,11 +135,9 @@ def _number(text: str, option: str) -> float:
 
 
 def _table(arguments: argparse.Namespace, model: ioc.Model) -> pd.DataFrame:
-    options = {
-        name: getattr(arguments, name) for name in ("trial", "degrees", "radians", "sheet", "decimal", "encoding")
-    }
+    options = {name: getattr(arguments, name) for name in _READING}
     scale = {name: _number(factor, "--scale") for name, factor in arguments.scale}
-    return ioc.read(arguments.data, model, columns=dict(arguments.column), scale=scale, **options)
+    return ioc.read(arguments.data, model, columns=dict(arguments.column), scale=scale, check=True, **options)
 
 
 def _as_text(cell: Any) -> Any:
@@ -147,11 +163,11 @@ def _fit(arguments: argparse.Namespace) -> None:
         with warnings.catch_warnings(action="always" if arguments.by else "ignore", category=ioc.TrustWarning):
             intervals = fit.intervals(by=arguments.by)
         estimates = pd.concat([fit.estimates, intervals], axis=1).rename_axis("name").reset_index()
-        write_atomically(arguments.estimates, _csv(estimates).encode("utf-8"))
+        write_output(arguments.estimates, _csv(estimates).encode(), "table of estimates", overwrite=arguments.force)
     if arguments.save:
-        fit.save(arguments.save)
+        fit.save(arguments.save, overwrite=arguments.force)
     if arguments.report:
-        fit.report(arguments.report)
+        fit.report(arguments.report, overwrite=arguments.force)
     print(fit)
 
 
@@ -163,12 +179,16 @@ def _predict(arguments: argparse.Namespace) -> None:
         )
     text = _csv(fit.predict(_table(arguments, fit.model)))
     if arguments.output:
-        write_atomically(arguments.output, text.encode("utf-8"))
+        marked = re.sub(r',([^",\n]+)\n', r',"\1"\n', text, count=1)
+        write_output(arguments.output, marked.encode(), "prediction", overwrite=arguments.force)
     else:
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows console cannot show every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     try:
         _check_outputs(arguments)
@@ -183,6 +203,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ioc.ModelError, ioc.DataError, ioc.FitError, ioc.SolverError, OSError) as error:
-        print(f"ioc: {str(error).removesuffix(LAST_ITERATE)}", file=sys.stderr)
+        hint = f" On the command line: {error.flag}" if isinstance(error, ioc.DataError) and error.flag else ""
+        print(f"ioc: {str(error).removesuffix(LAST_ITERATE)}{hint}", file=sys.stderr)
         return 1
     return 0

@@ -12,7 +12,11 @@ class ModelError(ValueError):
 
 
 class DataError(ValueError):
-    """The data do not fit the declaration, or cannot be read."""
+    """The data do not fit the declaration, or cannot be read. `flag` is what settles it on the command line."""
+
+    def __init__(self, message: str, flag: str = "") -> None:
+        super().__init__(message)
+        self.flag = flag
 
 
 class FitError(RuntimeError):

@@ -228,13 +228,16 @@ class Fit:
         """Observed against predicted, one axes per column. `ioc.plots` has the other pictures."""
         return plots.predictions(self, axes, columns)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, with its model and data, to one file that `ioc.load` opens."""
-        write_file(Saved(self.verified, self._method, self.method_name), path)
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the fit, with its model and data, to one file that `ioc.load` opens.
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page."""
-        write_report(self, path)
+        Without `overwrite`, it replaces only an earlier saved fit.
+        """
+        write_file(Saved(self.verified, self._method, self.method_name), path, overwrite)
+
+    def report(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one self-contained HTML page. Without `overwrite`, it replaces only an earlier report."""
+        write_report(self, path, overwrite)
 
     def __str__(self) -> str:
         return as_text(self)

@@ -53,7 +53,9 @@ def column_at(frame: pd.DataFrame, position: int) -> "pd.Series[Any]":
 def numbers(column: "pd.Series[float]") -> Array:
     """Floats, with NaN for empty cells."""
     if column.dtype.kind in "Mm":
-        raise DataError(f"The column {column.name!r} holds dates or time spans. Convert it to seconds.")
+        raise DataError(
+            f"The column {column.name!r} holds dates or time spans. Convert it to seconds, as ioc.read can."
+        )
     if column.dtype.kind == "c":
         raise DataError(f"The column {column.name!r} holds complex numbers. Keep the real part.")
     parsed = column if column.dtype.kind in "fiub" else pd.to_numeric(column.astype(object), errors="coerce")

@@ -16,6 +16,7 @@ from ioc_models.transcription.system import CLOCK_ERROR
 from ioc_solvers import Array
 
 _TIME_TOLERANCE = 1e-6
+_SUSPECTS = 20  # trials that are searched for two recordings in one
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +149,40 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
         one, other = frame.index[rows[k : k + 2]] if frame.index.is_unique else rows[k : k + 2]
         raise DataError(
             f"Trial {labels.tolist()[codes[k]]!r} has the time {time[k]:g} twice, in rows {one} and "
-            f"{other}: duplicate times. {remedy}."
+            f"{other}: duplicate times. {remedy}.",
+            "--trial",
         )
-    return labels, np.searchsorted(codes, np.arange(len(labels) + 1)), rows, time
+    starts = np.searchsorted(codes, np.arange(len(labels) + 1))
+    _refuse_merged(frame, set(found.values()), labels, starts, rows, time)
+    return labels, starts, rows, time
+
+
+def _refuse_merged(
+    frame: pd.DataFrame, used: set[int], labels: "pd.Index[Any]", starts: Array, rows: Array, time: Array
+) -> None:
+    """Trial numbers that restart for each subject give a trial two blocks of rows, far apart in time or overlapping."""
+    trial, spans = np.arange(len(labels)).repeat(np.diff(starts)), time[starts[1:] - 1] - time[starts[:-1]]
+    odd = (np.diff(trial) == 0) & ((np.diff(rows) < 0) | (np.diff(time) > spans[trial[1:]] / 3))
+    suspects = np.isin(trial, np.unique(trial[1:][odd])[:_SUSPECTS])
+    for position in sorted(set(range(min(frame.shape[1], 200))) - used) if odd.any() else ():
+        label = frame.iloc[rows[suspects], position].astype(str).to_numpy()
+        cells = pd.DataFrame({"trial": trial[suspects], "label": label, "time": time[suspects], "row": rows[suspects]})
+        blocks = cells.groupby(["trial", "label"]).agg(["min", "max", "size"])
+        blocks = blocks.iloc[np.lexsort((blocks["time", "min"], blocks.index.get_level_values(0)))]
+        one, other = blocks.groupby("trial").shift(), blocks
+        gap, span = other["time", "min"] - one["time", "max"], (other["time", "max"] - other["time", "min"])
+        apart = (other["row", "min"] > one["row", "max"]) | (other["row", "max"] < one["row", "min"])
+        long = np.minimum(one["row", "size"], other["row", "size"]) >= 3
+        if (
+            merged := long & (((gap < 0) & apart) | (gap > np.maximum(span, one["time", "max"] - one["time", "min"])))
+        ).any():
+            name = frame.columns[position]
+            raise DataError(
+                f"Trial {labels.tolist()[blocks.index[merged][0][0]]!r} holds several recordings, which differ in "
+                f"{name!r}. Tell them apart with ioc.read(..., trial=[{name!r}, 'trial']) or, if they are one, drop "
+                "that column.",
+                f"--trial {name} --trial trial",
+            )
 
 
 def _timing(declaration: Declaration, labels: "pd.Index[Any]", starts: Array, time: Array) -> tuple[Array, Array]:

@@ -45,6 +45,17 @@ def _smoothed(times: Array, values: Array, window: float, order: int) -> Array:
     return np.column_stack([np.interp(times, grid, column) for column in smooth.T])
 
 
+def _without_jumps(values: Array) -> Array:
+    """A stale sample, or a marker that reappears elsewhere, would be the fastest movement of all."""
+    from scipy.ndimage import median_filter
+
+    steps = np.diff(median_filter(values, (7, 1), mode="mirror"), axis=0, prepend=np.nan)
+    steps[0] = 0.0
+    usual = median_filter(steps, (7, 1), mode="mirror")
+    jumps = np.abs(steps - usual) > 6 * (np.abs(usual) + np.median(np.abs(np.diff(values, axis=0)), axis=0))
+    return np.cumsum(np.where(jumps, usual, steps), axis=0)
+
+
 def _below(speed: Array, fraction: float) -> int:
     """From a peak outwards: the first sample under this fraction of it."""
     below = np.flatnonzero(speed < fraction * speed[0])
@@ -76,7 +87,7 @@ def cut_movement(
         raise DataError('which must be "first" or "fastest", threshold between 0 and 0.3, and window positive.')
     names, kept = [columns] if isinstance(columns, str) else list(columns), []
     for label, rows, times, values in _trials(frame, names, time):
-        speed = np.linalg.norm(_smoothed(times, values, window, 1), axis=1)
+        speed = np.linalg.norm(_smoothed(times, _without_jumps(values), window, 1), axis=1)
         jitter = np.linalg.norm(np.median(np.abs(np.diff(values, 2, axis=0)), axis=0))
         if np.linalg.norm(np.ptp(values, axis=0)) <= 6 * jitter:
             raise DataError(f"Trial {label!r} shows no movement in {listed(names)} beyond its noise. Drop it.")

@@ -173,6 +173,13 @@ class Declaration:
         """With their noise. Each is a column too, with one cell in a trial."""
         return {symbol.name: symbol.noise for symbol in self.of_kind("estimated") if symbol.noise}
 
+    @property
+    def rate_columns(self) -> dict[str, str]:
+        """For each column whose time derivative is another, that one."""
+        states = [] if isinstance(self.transcription, Discrete) else self.of_kind("state")
+        rates = {s.name: s.definition.name() for s in states if s.definition is not None and s.definition.is_symbolic()}
+        return rates | {symbol.name: f"{symbol.name}'" for symbol in self.of_kind("path")}
+
     def holds(self, expression: ca.SX, *kinds: str) -> bool:
         return any(symbol.kind in kinds for symbol in self.symbols_in(expression))
 

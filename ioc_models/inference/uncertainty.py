@@ -74,7 +74,7 @@ class _Linearised:
     def shift_by_matched_noise(self) -> Array | None:
         """How far estimating the matched values would move the fit, in whitened coordinates, if they look noisy."""
         problem, determined = self.problem, self.information.determined
-        freed = problem.with_estimated_sides()
+        freed = problem.with_estimated_sides(pinned=not any(batch.recording.plans for batch in problem.batches))
         count = sum(len(old) * (new.estimated - old.estimated) for old, new in zip(problem.batches, freed.batches))
         if not count or is_exact(problem, self.information.model.loss):
             return None

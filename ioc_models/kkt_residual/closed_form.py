@@ -121,7 +121,7 @@ def _solve_linear(
     """
     lengths, curvatures = effects
     scale, normalised, rows = positive_or(lengths), [], []
-    fixing, kept = restrictions.equalities(values).any(axis=0), np.ones(len(restrictions.matrix), bool)
+    fixing, kept = np.abs(restrictions.equalities(values)).sum(axis=0), np.ones(len(restrictions.matrix), bool)
     chosen = {id(group) for group in balanced}
     for group in problem.unknowns.scale_groups:
         members = group.positions

@@ -30,7 +30,7 @@ def movement_costs(
     def rounded(square: ca.SX) -> ca.SX:
         return ca.sum1(ca.sqrt(square + smoothing**2) - smoothing)
 
-    # RelaxedNlp on demand: under shooting, the highest derivative that is taken becomes the control.
+    # Built on demand, since the highest derivative that is taken becomes the control.
     integrands: dict[str, Callable[[], ca.SX]] = {
         "torque": lambda: ca.sumsqr(torques()),
         "torque_change": lambda: ca.sumsqr(m.der(torques())),

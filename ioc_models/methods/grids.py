@@ -19,11 +19,13 @@ from ioc_models.methods.refinement import (
     again,
     continued,
     meshes_of,
+    on_finer_meshes,
     refinements,
     searched_again,
     was_misled,
 )
 from ioc_models.methods.search import Search, shrunk
+from ioc_models.outer.distance import refine
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.noise import NoiseLearning
 from ioc_models.problem.inverse import InverseProblem
@@ -38,6 +40,7 @@ from ioc_models.transcription.shooting import ShootingLayout
 from ioc_solvers.interrupts import TimeLimitError
 
 _BROKEN = 0.1  # an integration error, in spreads, beyond which RK4's fit is no start for any other
+_ROUNDING, _AS_EXACT, _STALLED = 1e-20, 100.0, 0.2  # of the total squares, and ratios of losses
 
 
 def _integration_error(estimate: Estimate) -> float:
@@ -55,6 +58,16 @@ def _has_grid(problem: InverseProblem) -> bool:
 
 def _loss(estimate: Estimate) -> float:
     return estimate.loss if estimate.point.solved and not estimate.failure else np.inf
+
+
+def _as_exact_as(held: Estimate, rival: Estimate) -> Estimate | None:
+    """Both fit to a millionth. Finer meshes show whether the rival's error vanishes too, or settles above rounding."""
+    last, target = np.inf, _AS_EXACT * max(held.loss, _ROUNDING * held.problem.total_squares)
+    while target < rival.loss < _STALLED * last and (start := on_finer_meshes(rival.problem, rival.point)):
+        if not start[1].solved:
+            return None
+        last, rival = rival.loss, replace(rival, problem=start[0], point=refine(*start, precision=1e-9).here)
+    return rival if rival.loss <= target else None
 
 
 def _rival(job: Job, held: Estimate, other: Callable[[DirectProblem], DirectProblem], *, search: bool) -> Estimate:
@@ -75,7 +88,9 @@ def _rival(job: Job, held: Estimate, other: Callable[[DirectProblem], DirectProb
         raise TimeLimitError
     if UNSETTLED in rival.notes:
         bar -= 2 * (bar - _loss(held))
-    return rival if _loss(rival) < bar or is_exact(problem, _loss(rival)) else held
+    if is_exact(problem, max(_loss(rival), _loss(held))):
+        return _as_exact_as(held, rival) or held
+    return rival if _loss(rival) < bar else held
 
 
 def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:

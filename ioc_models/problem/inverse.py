@@ -321,11 +321,10 @@ class InverseProblem:
         misfit = sum(self.total(batch.residuals(state)) for batch, state in zip(self.batches, point.states))
         return misfit + self.restrictions.penalty(point.values)
 
-    def with_estimated_sides(self) -> "InverseProblem":
-        """Every matched value that is not pinned becomes an estimate of its trial."""
-        batches = [
-            replace(b, estimated=len(b.direct.declaration.of_kind("estimated", "matched"))) for b in self.batches
-        ]
+    def with_estimated_sides(self, *, pinned: bool = False) -> "InverseProblem":
+        """Every matched value becomes an estimate of its trial. Those that are pinned do so only if asked."""
+        kinds = MATCHED if pinned else MATCHED[:-1]
+        batches = [replace(b, estimated=len(b.direct.declaration.of_kind(*kinds))) for b in self.batches]
         return replace(self, batches=batches)
 
     def with_noise(self, noise: Mapping[str, float]) -> "InverseProblem":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ioc_models.declaration.printing import as_text
 from ioc_models.reporting import plots
 from ioc_models.reporting.summary import as_html
-from ioc_models.storage.writing import write_atomically
+from ioc_models.storage.writing import write_output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,7 +41,7 @@ def _picture(title: str, count: int, draw: Callable[["Sequence[Axes]"], object],
     )
 
 
-def write_report(fit: "Fit", path: str | os.PathLike[str]) -> None:
+def write_report(fit: "Fit", path: str | os.PathLike[str], overwrite: bool) -> None:
     columns = len(plots.shown_columns(fit))
     parts = [as_html(fit), _picture("Observed and predicted", columns, lambda axes: plots.predictions(fit, axes))]
     parts.append(_picture("Residuals", columns, lambda axes: plots.residuals(fit, axes)))
@@ -67,4 +67,4 @@ def write_report(fit: "Fit", path: str | os.PathLike[str]) -> None:
         f"<title>Fit report: {html.escape(fit.method_name)}</title><style>{_STYLE}</style></head>"
         f"<body><h1>Fit report</h1>{''.join(parts)}</body></html>"
     )
-    write_atomically(path, page.encode())
+    write_output(path, page.encode(), "report", overwrite=overwrite)

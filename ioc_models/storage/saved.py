@@ -12,15 +12,16 @@ from ioc_models.errors import DataError
 from ioc_models.storage import version1, version2
 from ioc_models.storage.archive import pack, unpack
 from ioc_models.storage.version2 import Saved
-from ioc_models.storage.writing import write_atomically
+from ioc_models.storage.writing import write_output
 
 FORMAT, VERSION = "ioc-models fit", 2
 _READERS = {1: version1.read, 2: version2.read}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
-def write_file(saved: Saved, path: str | os.PathLike[str]) -> None:
-    write_atomically(path, pack({"format": FORMAT, "version": VERSION, **version2.write(saved)}))
+def write_file(saved: Saved, path: str | os.PathLike[str], overwrite: bool) -> None:
+    content = pack({"format": FORMAT, "version": VERSION, **version2.write(saved)})
+    write_output(path, content, "saved fit", overwrite=overwrite)
 
 
 def read_file(path: str | os.PathLike[str]) -> Saved:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.data.columns import find_columns, numbers
-from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.transcriptions import Discrete
 from ioc_models.errors import listed
 from ioc_models.problem.experiment import Experiment
@@ -32,17 +31,6 @@ class Rescaling:
         return frame
 
 
-def _rate_columns(declaration: Declaration) -> dict[str, str]:
-    """For each column whose time derivative is another, that one."""
-    rates = {
-        s.name: s.definition.name()
-        for s in declaration.of_kind("state")
-        if s.definition is not None and s.definition.is_symbolic()
-    }
-    paths = {symbol.name: f"{symbol.name}'" for symbol in declaration.of_kind("path")}
-    return paths | ({} if isinstance(declaration.transcription, Discrete) else rates)
-
-
 def _in_degrees(experiment: Experiment) -> Iterator[Rescaling]:
     declaration, recording = experiment.direct.declaration, experiment.whole
     angles = {*declaration.angles, *names_under_sines(experiment.direct)}
@@ -52,7 +40,7 @@ def _in_degrees(experiment: Experiment) -> Iterator[Rescaling]:
         if name in angles and np.nanmax(np.abs(values)) > np.pi
     ]
     names = [name for name in declaration.names if name in angles] if large else []
-    rates = _rate_columns(declaration)
+    rates = declaration.rate_columns
     speeds = [rates[name] for name in names if name in rates]
     speeds += [rates[name] for name in speeds if name in rates and rates[name].endswith("'")]
     for chosen in dict.fromkeys(
@@ -79,7 +67,7 @@ def _in_other_time(experiment: Experiment) -> Iterator[Rescaling]:
     durations = table["duration"] if declaration.duration == "free" else recording.givens[recording.trial, -1]
     factor = 1e-3 if np.median(durations) > _LONG else 1.0
     intervals = np.diff(recording.phase * durations) * (np.diff(recording.trial) == 0)
-    for name, rate in _rate_columns(declaration).items():
+    for name, rate in declaration.rate_columns.items():
         if name in table and rate in table:
             expected = (table[rate][1:] + table[rate][:-1]) / 2 * intervals
             factor = float(np.nansum(np.diff(table[name]) * expected) / np.nansum(expected**2))

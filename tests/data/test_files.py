@@ -72,8 +72,7 @@ def test_workbook(tmp_path):
         (CLEAN.replace("\n2,2", "\n#2,2"), "row 6, begins with '#2' like a comment"),
         (CLEAN + "Total,,3,\n", "row 7, column 'trial', says 'Total'"),
         (CLEAN.replace("\n2,2", "\n,2"), "row 6, column 'trial', is empty"),
-        (CLEAN.replace("x,", "x (deg),"), "degrees=\\['x'\\]"),
-        (CLEAN.replace("time", "time (ms)"), "scale="),
+        (CLEAN.replace("time", "time (frames)"), "scale="),
         ("1,2,3\n4,5,6\n", "no header row"),
         ("time,x\n", "empty"),
         ("", "no header row"),
@@ -104,12 +103,13 @@ def test_each_file_has_its_own_trials(tmp_path, labelled):
 
 
 def test_opensim_degrees_flag(tmp_path):
-    dz_dp = "name\nversion=1\ninDegrees={}\nendheader\ntime\tq\n  0.0\t  {}\n"
-    assert read(tmp_path, dz_dp.format("yes", 90), ["time", "q"], "m.mot", angles="q")["q"][0] == np.pi / 2
-    assert read(tmp_path, dz_dp.format("no", 1.5), ["time", "q"], "m.sto", angles="q")["q"][0] == 1.5
-    for flag, value, angles in (("yes", 1.5, "q"), ("no", 90, "q"), ("yes", 90, ())):
+    text = "name\nversion=1\ninDegrees={}\nendheader\ntime\tq\n  0.0\t  {}\n"
+    assert read(tmp_path, text.format("yes", 90), ["time", "q"], "m.mot", angles="q")["q"][0] == np.pi / 2
+    assert read(tmp_path, text.format("no", 1.5), ["time", "q"], "m.sto", angles="q")["q"][0] == 1.5
+    assert read(tmp_path, text.format("yes", 2.7), ["time", "q"], "m.mot", angles="q")["q"][0] == np.radians(2.7)
+    for flag, value, angles in (("no", 90, "q"), ("yes", 90, ())):
         with pytest.raises(ioc.DataError, match="degrees="):
-            read(tmp_path, dz_dp.format(flag, value), ["time", "q"], "m.mot", angles=angles)
+            read(tmp_path, text.format(flag, value), ["time", "q"], "m.mot", angles=angles)
 
 
 @pytest.mark.outside_data
@@ -192,12 +192,10 @@ def test_command_line_errors(folder, capsys, arguments, message):
     assert (folder / "data.csv").read_bytes() == before
 
 
-def test_another_encoding_is_named_and_then_read(tmp_path):
-    path = tmp_path / "data.csv"
-    path.write_text("who,x\nJürg,1\nJörg,2\n", "cp1252")
-    with pytest.raises(ioc.DataError, match="encoding="):
-        ioc.read(path, ["x"])
-    assert ioc.read(path, ["x"], encoding="cp1252")["who"].tolist() == ["Jürg", "Jörg"]
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
+def test_excels_encodings_are_read(tmp_path, encoding):
+    (tmp_path / "data.csv").write_text("who,x\nJürg,1\nJosé,2\n", encoding)
+    assert ioc.read(tmp_path / "data.csv", ["x"])["who"].tolist() == ["Jürg", "José"]
 
 
 def test_an_option_for_columns_takes_names(tmp_path):

@@ -44,7 +44,9 @@ def test_robust_losses(method, loss, formula):
     data.loc[:3, "c"] += 5
     fit = ioc.fit(squares(), data, method, noise=0.2, loss=loss)
     assert_recovers(fit, by_scipy(data, formula), 1e-5)
-    assert abs(fit.estimates["c"] - 0.5) < 0.4 * abs(ioc.fit(squares(), data, noise=0.2).estimates["c"] - 0.5)
+    assert abs(fit.estimates["c"] - 0.5) < 0.4 * abs(
+        ioc.fit(squares(), data, ioc.OneLevel(), noise=0.2).estimates["c"] - 0.5
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)

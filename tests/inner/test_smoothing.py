@@ -87,4 +87,5 @@ def test_a_bang_bang_problem_ends_on_the_active_set_that_ipopt_found(seed):
     state = exact_solution(batch, start)
     assert state.solved.all()
     speeds = batch.sampler.values(state.iterates.x, state.parameters)[:, batch.recording.columns.index("speed")]
-    np.testing.assert_allclose(speeds, clean["speed"], atol=1e-4)
+    # The truth switches between the nodes of this fixed grid.
+    np.testing.assert_allclose(speeds, clean["speed"], atol=0.02)

@@ -1,7 +1,5 @@
 """The ready bodies and models."""
 
-import importlib.util
-
 import casadi as ca
 import numpy as np
 import pandas as pd
@@ -11,7 +9,7 @@ import ioc_models as ioc
 from ioc_models.library import PlanarArm, Robot, movement_costs
 from studies import muscles, robot, walking
 from studies.arms import TWO_BAR
-from tests.conftest import OUTSIDE, require
+from tests.conftest import OUTSIDE
 from tests.models import assert_recovers
 
 
@@ -31,8 +29,8 @@ def two_bar_torques(q, dq, ddq):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_two_links_against_the_closed_form(seed):
-    dz_dp = np.random.default_rng(seed).normal(size=(3, 2))
-    np.testing.assert_allclose(numbers(TWO_BAR.torques(*map(ca.SX, dz_dp))), two_bar_torques(*dz_dp))
+    motion = np.random.default_rng(seed).normal(size=(3, 2))
+    np.testing.assert_allclose(numbers(TWO_BAR.torques(*map(ca.SX, motion))), two_bar_torques(*motion))
 
 
 def test_four_links_against_lagrange():
@@ -106,18 +104,16 @@ def test_weights_and_exponent_on_the_elbow_geometry():
 
 
 def test_urdf_against_the_closed_form(tmp_path):
-    require(importlib.util.find_spec("adam"), "adam-robotics")
     (tmp_path / "arm.urdf").write_text(robot.chain_urdf([("0 -1 0", 1, 1, 0.5, 0.5), ("0 -1 0", 1.2, 1.5, 0.6, 0.7)]))
-    arm, dz_dp = (
+    arm, motion = (
         Robot(tmp_path / "arm.urdf", ["joint0", "joint1"], "tip"),
         np.random.default_rng(0).normal(size=(3, 2)),
     )
-    np.testing.assert_allclose(numbers(arm.torques(*map(ca.SX, dz_dp))), two_bar_torques(*dz_dp))
-    np.testing.assert_allclose(numbers(arm.hand(ca.SX(dz_dp[0])))[[0, 2]], numbers(TWO_BAR.hand(ca.SX(dz_dp[0]))))
+    np.testing.assert_allclose(numbers(arm.torques(*map(ca.SX, motion))), two_bar_torques(*motion))
+    np.testing.assert_allclose(numbers(arm.hand(ca.SX(motion[0])))[[0, 2]], numbers(TWO_BAR.hand(ca.SX(motion[0]))))
 
 
 def test_seven_joints(tmp_path):
-    require(importlib.util.find_spec("adam"), "adam-robotics")
     assert_recovers(ioc.fit(*robot.reaches(tmp_path, 2)), robot.WEIGHTS)
 
 

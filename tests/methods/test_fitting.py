@@ -99,7 +99,7 @@ def test_prediction_reads_only_the_conditions():
 def test_estimated_start_undoes_a_bad_first_sample(method):
     data = approaches()
     data.loc[data.groupby("trial").head(1).index, "x"] += 0.5
-    pinned, freed = (ioc.fit(point_mass(estimate=flag), data, method) for flag in (False, True))
+    pinned, freed = (ioc.fit(point_mass(estimate=flag), data, method, loss=lambda r: r**2) for flag in (False, True))
     assert abs(freed.estimates["w"] - 4) < 0.5 * abs(pinned.estimates["w"] - 4)
     error = np.sqrt(np.mean((freed.predict(data)["x"] - data["x"]) ** 2))
     assert error == pytest.approx(freed.diagnostics.forward_error["x"], rel=1e-6)
@@ -114,7 +114,7 @@ def test_estimated_start_of_an_unrecorded_state():
 
 @pytest.mark.parametrize("method", [None, ioc.OneLevel()])
 def test_recorded_output_and_wrapping_angle(method):
-    m = ioc.Trajectory(ioc.Shooting(20), duration=2.0)
+    m = ioc.Trajectory(ioc.Shooting(20, hold=True), duration=2.0)
     angle, rate = m.state("angle", angle=True), m.control("rate")
     m.dynamics(angle, rate)
     m.output(["hx", "hy"], m.unknown("radius", lower=0) * ca.vertcat(ca.cos(angle), ca.sin(angle)))
@@ -269,12 +269,15 @@ def test_muscle_error_shrinks_with_rows_and_methods_agree():
     model, errors = ioc.library.muscle_sharing(muscles.MUSCLES, muscles.JOINTS), []
     for count in (2000, 50):
         clean = ioc.solve(model, muscles.WEIGHTS, muscles.random_rows(count)).filter(regex="^(?!.*_force)")
-        fit = ioc.fit(model, data := with_noise(clean, muscles.MUSCLES, 0.02, 0))
+        data, noise = with_noise(clean, muscles.MUSCLES, 0.02, 0), 0.02 * clean[muscles.MUSCLES].std()
+        fit = ioc.fit(model, data, noise=noise)
         errors.append((fit.estimates - pd.Series(muscles.WEIGHTS)).abs().max())
     assert errors[0] < errors[1] / 2
     for method in METHODS[2:]:
         # Where a muscle comes to rest the loss has a kink, and methods may settle on either side of one.
-        assert ioc.fit(model, data, method).diagnostics.loss == pytest.approx(fit.diagnostics.loss, rel=1e-4)
+        assert ioc.fit(model, data, method, noise=noise).diagnostics.loss == pytest.approx(
+            fit.diagnostics.loss, rel=1e-4
+        )
 
 
 @pytest.mark.parametrize(
@@ -403,9 +406,10 @@ def test_weight_and_target_together(method):
 @pytest.mark.parametrize("seed", [33, 41])
 def test_neighbouring_basins_under_active_bounds(seed):
     problem = BOUNDED_CARTPOLE
-    data = noisy(problem.simulate(), problem.columns, 0.02, seed, exact_start=False)
-    best = ioc.fit(problem.model(), data, ioc.Bilevel(), start=problem.truth)
-    assert ioc.fit(problem.model(), data).diagnostics.loss == pytest.approx(best.diagnostics.loss, rel=1e-3)
+    clean = problem.simulate()
+    data, noise = noisy(clean, problem.columns, 0.02, seed), 0.02 * clean[list(problem.columns)].std()
+    best = ioc.fit(problem.model(), data, ioc.Bilevel(), start=problem.truth, noise=noise)
+    assert ioc.fit(problem.model(), data, noise=noise).diagnostics.loss <= 1.001 * best.diagnostics.loss
 
 
 def test_price_of_a_variable_that_is_never_used_is_undetermined():

@@ -75,7 +75,7 @@ def test_what_cannot_take_a_varying_given_says_so():
     with pytest.raises(ioc.ModelError, match="duration cannot be free"):
         follower(duration="free")
     with pytest.raises(ioc.ModelError, match="varying given does not work under PolynomialPath"):
-        follower(ioc.PolynomialPath(5))
+        ioc.Trajectory(ioc.PolynomialPath(5)).given("lead", varying=True)
 
 
 class ByHand:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ioc_models import caps
 from ioc_models.data.columns import loosely
 from ioc_models.errors import DataError, listed
 
-_HEADER_ROWS = 1000
+_HEADER_ROWS = _FEW_ROWS = 1000
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _UNIT = re.compile(r"(.+?)\s*[(\[]([^\d()\[\]][^()\[\]]*)[)\]]")
 
@@ -26,7 +27,7 @@ class Sheet:
     header: list[str]
     body: pd.DataFrame
     separator: str = ""
-    in_degrees: bool | None = None
+    preamble: str = ""  # the text above the header
 
 
 def without_unit(heading: str) -> tuple[str, str]:
@@ -42,7 +43,8 @@ def _score(cells: Sequence[Any], wanted: Collection[str]) -> int:
 def _no_header(path: Path, names: Sequence[str]) -> DataError:
     return DataError(
         f"{path} has no header row with any of the columns {listed(names, 12)}. Add one, or use ioc.read with "
-        "columns= to map the file's names, header= for a file without any, or encoding= if it is not UTF-8."
+        "columns= to map the file's names, or header= for a file without any.",
+        "--column FILE_NAME=MODEL_NAME or --header",
     )
 
 
@@ -53,10 +55,51 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line[:130_000]], delimiter=separator, skipinitialspace=True), [])]
 
 
+def decoded(path: Path, encoding: str | None) -> str:
+    from charset_normalizer import from_path
+
+    # Among all encodings, a few accents in a table of numbers would pass for Chinese. Valid UTF-8 is no accident.
+    if encoding:
+        text = path.read_text(encoding)
+    else:
+        matches = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+        text = str(min(matches, key=lambda match: match.encoding != "utf_8", default="\0"))
+    if "\0" in text[:10_000]:
+        raise DataError(
+            f"{path} is in a format that cannot be read. Export it as CSV, Excel, .mot, .sto, .trc, .c3d or .mat, or "
+            "if it is text, pass its encoding= to ioc.read.",
+            "--encoding",
+        )
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def transposed(text: str) -> str:
+    """From one row for each signal to one column for each, with tabs between the cells."""
+    lines = [line for line in text.split("\n") if line.strip() and not line.startswith(("#", "%"))]
+    separator = next((s for s in _SEPARATORS if lines and s in lines[0].strip()), ",")
+    rows = (line.split() if separator == " " else next(csv.reader([line], delimiter=separator)) for line in lines)
+    return "\n".join(map("\t".join, zip_longest(*rows, fillvalue="")))
+
+
+def _parsed(text: str, separator: str, width: int, as_text: list[int]) -> pd.DataFrame:
+    """Numbered from 1, with spare columns for the cells that should not be there."""
+    body = pd.read_csv(
+        io.StringIO(separator.join(map(str, range(width + 8))) + "\n\n" + text),
+        sep=r"\s+" if separator == " " else separator,
+        dtype=dict.fromkeys(map(str, as_text), str),
+        skip_blank_lines=False,
+        skipinitialspace=separator != "\t",
+        keep_default_na=False,
+        na_values=[""],
+        low_memory=False,
+        nrows=caps.ROWS + 2,
+    )
+    return body.set_axis(range(width + 8), axis=1)
+
+
 def read_text(
-    path: Path, names: Sequence[str], labels: Sequence[str], header: Sequence[str] | None, encoding: str
+    path: Path, text: str, names: Sequence[str], labels: Sequence[str], header: Sequence[str] | None
 ) -> Sheet:
-    text = path.read_text(encoding)
     lines = text.split("\n", _HEADER_ROWS)[:_HEADER_ROWS]
     wanted = {loosely(name) for name in names}
     if header is None:
@@ -81,19 +124,11 @@ def read_text(
     ]
     body_text = text.split("\n", skipped)[skipped:]
     try:
-        body = pd.read_csv(
-            io.StringIO("\n" + "".join(body_text)),
-            sep=r"\s+" if separator == " " else separator,
-            header=None,
-            names=range(len(header) + 8),
-            dtype=dict.fromkeys(as_text, str),
-            skip_blank_lines=False,
-            skipinitialspace=separator != "\t",
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-            nrows=caps.ROWS + 2,
-        )
+        body = _parsed("".join(body_text), separator, len(header), as_text)
+        # Other columns that repeat their values may be labels, such as 007, which reading them as numbers has changed.
+        others = [k for k, name in enumerate(header) if not _score([name], wanted) and body[k].dtype.kind == "f"]
+        if others := [k for k in others if len(body) < _FEW_ROWS or 2 * body[k].nunique() <= len(body)]:
+            body = _parsed("".join(body_text), separator, len(header), as_text + others)
     except ValueError as error:
         raise DataError(f"{path} is not a table below row {skipped}, counting from which: {error}".strip()) from None
     body.index = body.index + skipped
@@ -116,15 +151,17 @@ def read_text(
             f"{path}, row {body.index[wrong.argmax()]}, does not have the header's {len(header)} cells. "
             "Look for a missing cell, or for a decimal comma in a file that commas separate."
         )
-    flag = re.search(r"(?im)^\s*inDegrees\s*=\s*(yes|no)", "\n".join(lines[:skipped]))
-    return Sheet(list(header), body.iloc[:, : len(header)], separator, flag[1].lower() == "yes" if flag else None)
+    return Sheet(list(header), body.iloc[:, : len(header)], separator, "\n".join(lines[:skipped]))
 
 
-def read_workbook(path: Path, names: Sequence[str], sheet: str | None, header: Sequence[str] | None) -> Sheet:
+def read_workbook(
+    path: Path, names: Sequence[str], sheet: str | None, header: Sequence[str] | None, transpose: bool
+) -> Sheet:
     try:
         tables = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False, na_values=[""])
     except Exception as error:  # each of pandas's engines has its own errors
         raise DataError(f"{path} cannot be read as a workbook: {error}. Save it as .xlsx or .csv.") from None
+    tables = {title: table.T if transpose else table for title, table in tables.items()}
     if sheet is not None and sheet not in tables:
         raise DataError(f"{path} has no sheet {sheet!r}. It has {listed(list(tables), 12)}.")
     wanted, found = {loosely(name) for name in names}, {}
@@ -137,7 +174,8 @@ def read_workbook(path: Path, names: Sequence[str], sheet: str | None, header: S
     best = [title for title, (score, _) in found.items() if score >= min(2, max(found.values())[0])]
     if len(best) > 1:
         raise DataError(
-            f"{path} has the model's columns in the sheets {listed(best)}. Choose one with sheet= in ioc.read."
+            f"{path} has the model's columns in the sheets {listed(best)}. Choose one with sheet= in ioc.read.",
+            "--sheet",
         )
     table, row = tables[best[0]], found[best[0]][1]
     cells = list(header or (str(cell).strip() for cell in table.iloc[row].fillna("")))
