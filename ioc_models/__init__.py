@@ -3,6 +3,7 @@
 from ioc_models import library, starts
 from ioc_models.analysis import criteria
 from ioc_models.analysis.comparison import compare, multistart
+from ioc_models.analysis.objective import objective
 from ioc_models.analysis.planning import plan
 from ioc_models.analysis.projected import check_conditions, rank_costs
 from ioc_models.analysis.resampling import bootstrap
@@ -29,6 +30,7 @@ from ioc_models.reporting import plots
 from ioc_models.reporting.singularity import singularity_map
 from ioc_models.result import Fit, load
 from ioc_models.solving import solve
+from ioc_models.starts.given import Start
 from ioc_solvers import CasadiSolver, Cyipopt, Ipopt, PyomoSolver, SolverError
 
 __all__ = [
@@ -59,6 +61,7 @@ __all__ = [
     "Search",
     "Shooting",
     "SolverError",
+    "Start",
     "Static",
     "Trajectory",
     "Trial",
@@ -76,6 +79,7 @@ __all__ = [
     "library",
     "load",
     "multistart",
+    "objective",
     "plan",
     "plots",
     "rank_costs",

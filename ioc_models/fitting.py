@@ -1,7 +1,7 @@
 """`fit`: the whole pipeline, from a model and data to a verified result."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeAlias, cast
@@ -12,34 +12,42 @@ import pandas as pd
 
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
+from ioc_models.declaration.record import Declaration
+from ioc_models.declaration.text import are_alike
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
 from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.methods.additive import ANIO
 from ioc_models.methods.custom import Custom
 from ioc_models.methods.grids import converged
-from ioc_models.methods.method import Estimate, Job, Method
+from ioc_models.methods.kkt_residual import KKTResidual
+from ioc_models.methods.method import Callback, Estimate, Job, Method
 from ioc_models.methods.search import Search
 from ioc_models.methods.settling import settled
 from ioc_models.problem.binding import Noise, bind
+from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.pooling import for_new_groups, is_pooled
+from ioc_models.problem.values import allowed
 from ioc_models.record import Record, entry_point
 from ioc_models.result import Fit
 from ioc_models.starts.branches import on_best_branch
 from ioc_models.starts.differences import with_central_guesses
 from ioc_models.starts.first import FirstStarts
-from ioc_models.starts.reconstruction import reconstructed
-from ioc_models.starts.rule import values_from
+from ioc_models.starts.given import Start, point_of, values_from
+from ioc_models.starts.reconstruction import hidden_postures, reconstructed
+from ioc_models.starts.rule import Proposal, Rule, SearchState
 from ioc_models.starts.transfer import carried
+from ioc_models.transcription.mesh import Mesh
 from ioc_models.verification.units import rescalings
 from ioc_models.verification.verdict import Verified, verify
 from ioc_solvers import Solver, SolverError
 from ioc_solvers.interrupts import TimeLimitError
 
 Experiments: TypeAlias = Sequence[tuple[Model, Data]]
-Start: TypeAlias = "Fit | Mapping[str, float] | pd.Series[float] | None"
+AnyStart: TypeAlias = "Fit | Start | Mapping[str, float] | pd.Series[float] | pd.DataFrame | Rule | None"
 LossFunction: TypeAlias = Callable[[ca.SX], ca.SX] | None
 
 _POOR, _FEW_TRIALS = 0.1, 6  # an error as a share of the spread
@@ -74,41 +82,78 @@ def as_method(method: Any) -> Method:
     )
 
 
-def _started(job: Job, start: Start) -> Job:
-    if start is None:
-        return job
-    if not isinstance(start, Fit | Mapping | pd.Series):
-        raise ModelError(f"start takes a Fit, or a mapping from names to values, not a {type(start).__name__}.")
+def _started(job: Job, start: AnyStart) -> Job:
+    if callable(start):
+        proposed = start(SearchState(job.first, np.random.default_rng(0)))
+        single = isinstance(proposed, Mapping | pd.Series | pd.DataFrame | Start | Fit) or not isinstance(
+            proposed, Iterable
+        )
+        start = proposed if single else next(iter(proposed), None)  # type: ignore[assignment]
     if isinstance(start, Fit):
         values = values_from(job.first, start.values.to_dict(), strict=False)
         job.start, job.warm = carried(job.problem, values, start.verified.problem, start.verified.point), True
-    else:
-        job.start = at_recordings(job.problem, values_from(job.first, dict(start.items())))
+    elif isinstance(start, Proposal):
+        job.start = start.point
+    elif isinstance(start, Start | Mapping | pd.Series | pd.DataFrame):
+        whole = (
+            start
+            if isinstance(start, Start)
+            else Start(None, start)
+            if isinstance(start, pd.DataFrame)
+            else Start(start)
+        )
+        job.start = point_of(job.first, whole)
+    elif start is not None:
+        raise ModelError(
+            "start takes a Fit, a mapping from names to values, a table of trajectories, an ioc.Start or a rule, "
+            f"not a {type(start).__name__}."
+        )
     return job
+
+
+def _updating(pairs: Sequence[tuple[Declaration, pd.DataFrame]], earlier: Fit) -> list[Mesh | None]:
+    """The meshes of an earlier fit of the same models, and otherwise none."""
+    directs = [experiment.direct for experiment in earlier.verified.problem.experiments]
+    same = len(directs) == len(pairs) and all(are_alike(d.declaration, pair[0]) for d, pair in zip(directs, pairs))
+    return [direct.mesh for direct in directs] if same else []
+
+
+def _as_before(bound: InverseProblem, earlier: Fit) -> InverseProblem:
+    """With what an earlier fit learned, in place of the search for it."""
+    old = earlier.verified.problem
+    guess = allowed(bound, bound.unknowns.from_mapping(earlier.values.to_dict(), bound.guess))  # type: ignore[arg-type]
+    problem = reconstructed(replace(bound, guess=guess), hidden_postures(old), held=True)
+    problem = problem if problem.stated_noise else problem.with_noise(problem.noise | old.noise)
+    estimated = {batch.experiment: batch.estimated for batch in old.batches}
+    return replace(problem, batches=[replace(b, estimated=estimated[b.experiment]) for b in problem.batches])
 
 
 @entry_point()
 def prepare(
     experiments: Sequence[tuple[Model, pd.DataFrame]],
     method: object,
-    start: Start = None,
+    start: AnyStart = None,
     noise: Noise = None,
     solver: Solver | None = None,
     loss: LossFunction = None,
     record: Record | None = None,
+    trusted: bool = False,
 ) -> Job:
     if solver is not None and (isinstance(solver, type) or not hasattr(solver, "solve")):
         raise SolverError(f'solver takes an object such as ioc.Ipopt() or ioc.PyomoSolver("ipopt"), not {solver!r}.')
     record, rules = record or Record(), getattr(method, "rules", ShapeRules())
     pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
     screened = loss is None and (method is None or isinstance(method, Search))
-    bound = bind(pairs, noise, None if loss is None else Loss(loss), screened=screened)
-
+    meshes = _updating(pairs, start) if trusted and isinstance(start, Fit) else []
+    bound = bind(pairs, noise, None if loss is None else Loss(loss), meshes, screened=screened)
     if is_pooled(bound) and (solver or not (method is None or isinstance(method, Search))):
         raise ModelError("pool=True needs the default method and its own solver. Leave those out, or drop pool=.")
-    problem = on_best_branch(with_central_guesses(reconstructed(bound)))
+    if meshes and isinstance(start, Fit):
+        problem = _as_before(bound, start)
+    else:
+        problem = on_best_branch(with_central_guesses(reconstructed(bound)))
     first = FirstStarts(*with_shape_rules(problem, rules)) if problem.unknowns.free_forms else FirstStarts(problem)
-    return _started(Job(first, solver, record), start)
+    return _started(Job(first, solver, record, trusted=trusted, has_final_grid=bool(meshes)), start)
 
 
 @entry_point()
@@ -173,13 +218,15 @@ def fit(
     data: Data | None = None,
     method: Method | Formulation | None = None,
     *,
-    start: Start = None,
+    start: AnyStart = None,
     noise: Noise = None,
     solver: Solver | None = None,
     check: bool = True,
     loss: LossFunction = None,
     time_limit: float | None = None,
     population: Fit | None = None,
+    trust: bool = False,
+    callback: Callback | None = None,
 ) -> Fit:
     """Estimate a model's unknowns from data, and verify the result.
 
@@ -188,6 +235,8 @@ def fit(
     `loss` replaces the square of a residual. A fit that cannot be trusted raises `FitError` unless `check` is false.
     After `time_limit` seconds, the best fit so far is verified and returned, as unconfirmed.
     With an earlier pooled fit as `population`, only the values of these groups are estimated, as new members of it.
+    With `trust`, the default method descends from `start` and searches no further, as for updating a fit.
+    `callback` is shown each iteration of the NLP solver, and stops the fit by returning true.
     """
     if not isinstance(model, Model) and method is None and (hasattr(data, "estimate") or hasattr(data, "formulate")):
         data, method = None, cast(Method, data)  # a list of experiments holds its own data
@@ -196,7 +245,12 @@ def fit(
     ):
         raise ModelError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
     estimator, record = as_method(method), Record(time_limit or np.inf)
+    if trust and (start is None or not isinstance(estimator, Search)):
+        raise ModelError("trust=True needs start= and the default method. The other methods never search.")
+    if callback and (isinstance(estimator, ANIO | KKTResidual) or (isinstance(estimator, Search) and not solver)):
+        raise ModelError("callback= follows an NLP solver, and this method runs none. Use ioc.OneLevel(), for example.")
     with record.displayed():
-        job = prepare(experiments_of(model, data), method, start, noise, solver, loss, record)
+        job = prepare(experiments_of(model, data), method, start, noise, solver, loss, record, bool(trust))
+        job.callback = callback
         job = job if population is None else _within(job, population)
         return finish(job, estimated(job, estimator), method, check)

@@ -3,9 +3,9 @@
 import multiprocessing
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,11 @@ from ioc_solvers import Solution
 from ioc_solvers.interrupts import TimeLimitError, interruptible, watching
 
 PROGRESS_DELAY, _REFRESH = 2.0, 0.25  # seconds
+TRACED = ("loss", "infeasibility", "stationarity", "seconds")
+
+
+def traced_names(unknowns: Sequence[str]) -> list[str]:
+    return [*TRACED, *(f"value {name}" for name in unknowns)]
 
 
 @contextmanager
@@ -31,7 +36,10 @@ def is_watched() -> bool:
 
 @dataclass(frozen=True)
 class Step:
-    """One line of a fit's record. `seconds` includes `solver_seconds`."""
+    """One line of a fit's record. `seconds` includes `solver_seconds`.
+
+    `trace` has a row for each iteration: the numbers in `TRACED`, and then the unknowns.
+    """
 
     name: str
     outcome: str
@@ -40,6 +48,12 @@ class Step:
     seconds: float = 0.0
     solver: str = ""
     solver_seconds: float = 0.0
+    termination: str = ""  # in the solver's own words
+    evaluations: int = 0
+    gradients: int = 0
+    hessians: int = 0
+    kkt_error: float = np.nan
+    trace: Sequence[Sequence[float]] = field(default=(), repr=False, compare=False)
 
 
 @dataclass
@@ -60,9 +74,12 @@ class Record:
         took = self.seconds - sum(step.seconds for step in self.steps)
         self.steps.append(Step(name, outcome, float(loss), iterations, took, solver, seconds))
 
-    def note_solution(self, name: str, solution: Solution) -> None:
-        outcome = solution.status if solution.status == "solved" else solution.message
+    def note_solution(self, name: str, solution: Solution, trace: Sequence[Sequence[float]]) -> None:
+        outcome = solution.status if solution.status in ("solved", "stopped") else solution.message
         self.note(name, outcome, solution.cost, solution.iterations, solution.solver, solution.seconds)
+        counts: dict[str, Any] = dict(zip(("evaluations", "gradients", "hessians"), solution.evaluations))
+        own: dict[str, Any] = {"termination": solution.message, "kkt_error": solution.kkt_error, "trace": trace}
+        self.steps[-1] = replace(self.steps[-1], **own | counts)
 
     def _show(self) -> None:
         if self.seconds < self._next_refresh:

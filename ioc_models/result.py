@@ -87,6 +87,16 @@ class Fit:
         """The cells that were given no weight: their trial, row, column and value."""
         return outliers_of(self.verified.problem)
 
+    @property
+    def multipliers(self) -> pd.DataFrame:
+        """Of the direct problem's constraints on the fitted grid, by trial. Those of inequalities are not negative."""
+        pairs = zip(self.verified.problem.batches, self.verified.point.states)
+        return pd.concat(
+            pd.DataFrame(state.iterates.multipliers, batch.recording.labels, batch.direct.row_names)
+            for batch, state in pairs
+            if not batch.experiment
+        )
+
     @cached_property
     def terms(self) -> "Terms":
         """The functions of a free-form cost, by variable."""

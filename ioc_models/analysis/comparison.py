@@ -1,5 +1,6 @@
 """Many fits of one model, crossed over methods, solvers, starts, data sets and seeds."""
 
+import inspect
 import itertools
 import math
 import time
@@ -11,10 +12,9 @@ import numpy as np
 import pandas as pd
 
 from ioc_models import caps, fitting
-from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
+from ioc_models.analysis.parallel import Checkpoint, run_all
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
-from ioc_models.declaration.text import to_text
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, listed
 from ioc_models.methods.one_level import OneLevel
@@ -31,6 +31,11 @@ _RESULTS = (
     "relative error",
     "truth error",
     "iterations",
+    "termination",
+    "evaluations",
+    "gradients",
+    "hessians",
+    "KKT error",
     "build seconds",
     "solve seconds",
     "back end",
@@ -61,7 +66,8 @@ def _start(start: Any, model: Model, frame: pd.DataFrame, seed: int, noise: Any)
         return dict(zip(job.problem.unknowns.names, job.problem.unknowns.to_original @ values))
     if hasattr(start, "estimate") or hasattr(start, "formulate"):
         return fitting.fit(model, frame, start, noise=noise, check=False)
-    return start(seed) if callable(start) else start
+    is_rule = callable(start) and list(inspect.signature(start).parameters)[:1] == ["search"]
+    return start(seed) if callable(start) and not is_rule else start
 
 
 def _run(
@@ -98,6 +104,10 @@ def _run(
         if known.any()
         else np.nan,
         "iterations": sum(step.iterations for step in solving),
+        "termination": solving[-1].termination or solving[-1].outcome if solving else "",
+        **{name: sum(getattr(step, name) for step in solving) for name in ("evaluations", "gradients", "hessians")},
+        "KKT error": solving[-1].kkt_error if solving else np.nan,
+        "curve": [max(row[1:3]) for step in solving for row in step.trace],
         "build seconds": seconds - solve_seconds - diagnostics.steps[-1].seconds,
         "solve seconds": solve_seconds,
         "seconds": seconds,
@@ -108,15 +118,6 @@ def _run(
         ),
         **{f"value {name}": float(value) for name, value in fit.values.items()},
     }
-
-
-def _identity(thing: Any) -> Any:
-    """What stays the same when a script is run again."""
-    if isinstance(thing, pd.DataFrame):
-        return list(thing.columns), pd.util.hash_pandas_object(thing).to_numpy().tobytes()
-    if isinstance(thing, Fit | pd.Series):
-        return (thing.values if isinstance(thing, Fit) else thing).to_dict()
-    return getattr(thing, "__qualname__", type(thing).__qualname__) if " at 0x" in repr(thing) else repr(thing)
 
 
 def compare(
@@ -135,7 +136,8 @@ def compare(
 ) -> pd.DataFrame:
     """One row for each combination. A fit that fails, or raises, is a row too.
 
-    A data set or a start may be a function of the seed. A start may also be "random", or a method to run first.
+    A data set or a start may be a function of the seed. A start may also be "random", a method to run first, or a
+    rule, whose argument is named `search`.
     """
     names = [symbol.name for symbol in model.declaration().of_kind("unknown")]
     if truth is not None and (strangers := [n for n in dict(truth) if not {n, n.rpartition("[")[0]} & {*names}]):
@@ -149,11 +151,11 @@ def compare(
     caps.whole_number("The number of runs", math.prod(map(len, axes)) * len(seeds), 1, caps.RUNS)
     axes.append({int(seed): int(seed) for seed in seeds})  # type: ignore[misc]
     options = {"noise": noise, "loss": loss}
-    described = [{name: _identity(choice) for name, choice in axis.items()} for axis in [*axes, options]]
-    job = fingerprint("compare", to_text(model.declaration()), described, truth)
+    job = (model, *axes, options, truth)
     tasks = [(model, *choices, truth, options) for choices in itertools.product(*(axis.values() for axis in axes))]
     results = pd.DataFrame(run_all(_run, tasks, "compare", n_jobs, checkpoint, job))
-    results = results.reindex(columns=list(dict.fromkeys([*_RESULTS, "seconds", *results.columns])))
+    results = results.reindex(columns=list(dict.fromkeys([*_RESULTS, "seconds", "curve", *results.columns])))
+    results["curve"] = pd.Series([tuple(curve) if isinstance(curve, list) else () for curve in results["curve"]])
     return pd.concat([pd.DataFrame(itertools.product(*axes), columns=list(_AXES)), results], axis=1)
 
 

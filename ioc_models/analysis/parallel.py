@@ -1,6 +1,5 @@
 """Runs many independent tasks through joblib, with a progress bar, and keeps the finished ones."""
 
-import hashlib
 import json
 import os
 import tempfile
@@ -9,15 +8,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ioc_models import caps
-from ioc_models.errors import DataError
+from ioc_models.analysis.fingerprints import fingerprint
+from ioc_models.errors import DataError, ModelError
 from ioc_models.record import PROGRESS_DELAY, is_watched
 from ioc_solvers.interrupts import interruptible
 
 Checkpoint: TypeAlias = str | os.PathLike[str] | None
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _line(content: object) -> str:
@@ -47,14 +43,14 @@ def run_all(
     title: str,
     n_jobs: int | None,
     checkpoint: Checkpoint = None,
-    job: str | None = None,
+    inputs: Sequence[object] = (),
 ) -> list[Any]:
-    """`work(*task)` for each task, in order. With `job`, which identifies the tasks, results must be plain JSON."""
+    """`work(*task)` for each task, in order. With `inputs`, which identify the tasks, results must be plain JSON."""
     import joblib
     from tqdm.auto import tqdm
 
     caps.whole_number("The number of runs", len(tasks), 1, caps.RUNS)
-    finished = _resumed(Path(checkpoint), job) if checkpoint and job else {}
+    finished = _resumed(Path(checkpoint), fingerprint(title, *inputs)) if checkpoint else {}
     pending = [k for k in range(len(tasks)) if k not in finished]
     results = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(work)(*tasks[k]) for k in pending)
     try:
@@ -76,9 +72,13 @@ def run_all(
                         file.write(_line([k, result]))
                 bar.update()
     except KeyboardInterrupt:
-        if not (job and finished):
+        if not (inputs and finished):
             raise
         if not checkpoint:
+            try:
+                job = fingerprint(title, *inputs)
+            except ModelError:
+                raise KeyboardInterrupt from None
             with tempfile.NamedTemporaryFile("w", prefix="ioc-", suffix=".jsonl", delete=False, newline="") as spare:
                 spare.writelines(map(_line, [{"job": job}, *finished.items()]))
             checkpoint = spare.name

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from ioc_models import caps
-from ioc_models.analysis.parallel import Checkpoint, fingerprint, run_all
+from ioc_models.analysis.parallel import Checkpoint, run_all
 from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning, listed
@@ -167,7 +167,7 @@ def bootstrap(
     strata = np.zeros(count, int)  # each experiment keeps its size, so that a small one is never left out
     for number, codes in enumerate(groups.codes):
         strata[codes] = number
-    job = fingerprint("bootstrap", fit.values.to_dict(), fit.diagnostics.loss, fit.method_name, by, seed, runs)
+    job = (fit, groups.codes, seed, runs)
     results = run_all(
         _refit, [(fit, groups, strata, seed, run) for run in range(runs)], "bootstrap", n_jobs, checkpoint, job
     )

@@ -306,20 +306,31 @@ class Model:
         lows = per_name(lower, len(labels), -math.inf, f"The lower bound of {shown}")
         highs = per_name(upper, len(labels), math.inf, f"The upper bound of {shown}")
         guesses = per_name(guess, len(labels), math.nan, f"The guess of {shown}")
-        for label, low, high, first in zip(labels, lows, highs, guesses):
+        for label, low, high, guessed in zip(labels, lows, highs, guesses):
+            follows = isinstance(guessed, ca.SX) and kind != "unknown"
+            first, course = (math.nan, self._course(guessed, label)) if follows else (guessed, None)
             least = low if isinstance(low, float) else -math.inf
             most = high if isinstance(high, float) else math.inf
             if least > most or least == math.inf or most == -math.inf:
                 raise ModelError(f"The bounds of {label} leave no room: lower is {least:g} and upper is {most:g}.")
             if not isinstance(first, float) or first < least or first > most or math.isinf(first):
                 raise ModelError(f"The guess of {label} must be a number within its bounds, not {first}.")
-            table[label] = self._add(label, kind, lower=least, upper=most, guess=first, **attributes)
+            table[label] = self._add(label, kind, lower=least, upper=most, guess=first, course=course, **attributes)
             if isinstance(low, ca.SX):
                 self._constrain(table[label] >= low, f"lower bound of {label}")
             if isinstance(high, ca.SX):
                 self._constrain(table[label] <= high, f"upper bound of {label}")
         self._angles += labels if angle else []
         return stack(table[label] for label in labels)
+
+    def _course(self, guess: ca.SX, label: str) -> ca.SX:
+        symbols = self._symbols_in(self._checked(guess, f"The guess of {label}"))
+        if others := [symbol.name for symbol in symbols if symbol.kind not in ("phase", "duration", "given")]:
+            raise ModelError(
+                f"The guess of {label} holds {listed(others)}. It may follow m.phase, a known duration, and givens "
+                "that do not vary."
+            )
+        return guess
 
     def _constrain(self, relation: Any, label: str) -> None:
         where = f"The {label}"

@@ -60,6 +60,7 @@ class Symbol:
     phase: float = 0.0  # at which an "at" symbol samples, or an event is first placed
     noise: float = 0.0  # of a given that was measured, and is therefore estimated
     pooled: bool = False  # its values by `per` are draws from one population
+    course: ca.SX | None = None  # a guess that depends on the time or the givens
 
     @property
     def path_name(self) -> str:

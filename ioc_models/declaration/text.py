@@ -10,24 +10,30 @@ from typing import Any
 
 import casadi as ca
 
+from ioc_models.declaration.lookup_tables import table_from_plain, table_to_plain
 from ioc_models.declaration.record import AdditiveTerm, Constraint, Declaration, Symbol, stack, vector
 from ioc_models.declaration.transcriptions import TRANSCRIPTIONS
-from ioc_models.errors import ModelError
-from ioc_solvers.tape import SX_ARITHMETIC, Tape, UnsupportedOperationError
+from ioc_models.errors import ModelError, listed
+from ioc_solvers.tape import SX_ARITHMETIC, Tape
 
 
 def tape_to_json(inputs: ca.SX, outputs: ca.SX) -> dict[str, Any]:
-    try:
-        tape = Tape.record(inputs, outputs)
-    except UnsupportedOperationError as error:
+    tape = Tape.record(inputs, outputs)
+    tables = [table_to_plain(function) for function in tape.functions]
+    if others := [function.name() for function, table in zip(tape.functions, tables) if table is None]:
         raise ModelError(
-            f"The model holds {error}, which cannot be saved or sent to another process. Write it in SX."
-        ) from None
-    return {"steps": tape.steps, "outputs": tape.outputs}
+            f"The model calls the function {listed(others)}, which cannot be saved or sent to another process. "
+            "Write it in SX, or as a ca.interpolant."
+        )
+    return {"steps": tape.steps, "outputs": tape.outputs, "tables": tables}
 
 
 def tape_from_json(content: dict[str, Any], inputs: list[ca.SX]) -> list[ca.SX]:
-    return Tape(content["steps"], content["outputs"]).replay(inputs, SX_ARITHMETIC)
+    arithmetic = dict(SX_ARITHMETIC)
+    for number, table in enumerate(map(table_from_plain, content.get("tables", ()))):
+        for entry in range(table.nnz_out(0)):
+            arithmetic[f"call {number} {entry}"] = lambda *point, f=table, k=entry: f(stack(point))[k]
+    return Tape(content["steps"], content["outputs"]).replay(inputs, arithmetic)
 
 
 def _written(declaration: Declaration) -> str:
@@ -45,7 +51,8 @@ def _written(declaration: Declaration) -> str:
         definition = None if s.definition is None else place(s.definition)
         numbers = {"lower": s.lower, "upper": s.upper, "guess": s.guess, "order": s.order, "phase": s.phase}
         numbers |= {"noise": s.noise, "pooled": s.pooled}
-        return {"name": s.name, "kind": s.kind, "definition": definition, "per": s.per, **numbers}
+        course = None if s.course is None else place(s.course)
+        return {"name": s.name, "kind": s.kind, "definition": definition, "per": s.per, "course": course, **numbers}
 
     def constraint(c: Constraint) -> dict[str, Any]:
         return {"label": c.label, "expression": place(c.expression), "inequality": c.inequality}
@@ -103,8 +110,9 @@ def from_text(text: str) -> Declaration:
 
     def symbol(s: dict[str, Any], sx: ca.SX) -> Symbol:
         definition = s["definition"] and expression(s["definition"])
-        rest = (s[key] for key in ("per", "order", "phase", "noise", "pooled"))
-        return Symbol(s["name"], s["kind"], sx, s["lower"], s["upper"], s["guess"], definition, *rest)
+        course = expression(s["course"]) if s.get("course") else None
+        rest = {key: s[key] for key in ("per", "order", "phase", "noise", "pooled")}
+        return Symbol(s["name"], s["kind"], sx, s["lower"], s["upper"], s["guess"], definition, **rest, course=course)
 
     def constraint(c: dict[str, Any]) -> Constraint:
         return Constraint(c["label"], expression(c["expression"]), c["inequality"])

@@ -1,6 +1,5 @@
 """The two large pieces of a one-level problem, as patterns: optimality of each trial, and its distance to the data."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -11,19 +10,10 @@ from ioc_models.declaration.record import stack
 from ioc_models.formulation.program import Labels, Program, scaled_variable
 from ioc_models.inner.sensitivity import adjoint
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem
+from ioc_models.transcription.direct import numbered
 from ioc_solvers import Array, Kernel
 from ioc_solvers.kkt import KktSystem
 from ioc_solvers.tape import SX_ARITHMETIC
-
-
-def _numbered(names: list[str]) -> list[str]:
-    """Names that repeat get a running number."""
-    totals, seen = Counter(names), Counter[str]()
-    labels = []
-    for name in names:
-        labels.append(f"{name}@{seen[name]}" if totals[name] > 1 else name)
-        seen[name] += 1
-    return labels
 
 
 def _with_moving_parameters(kernel: Kernel, moving: int, extra: ca.SX, data: ca.SX, cost: ca.SX, rows: ca.SX) -> Kernel:
@@ -51,18 +41,14 @@ class BatchTerms:
     @cached_property
     def trials(self) -> Labels:
         labels = self.batch.recording.labels
-        return [range(len(labels)) if self.batch.direct.static else _numbered([str(label) for label in labels])]
+        return [range(len(labels)) if self.batch.direct.static else numbered([str(label) for label in labels])]
 
     @cached_property
     def entries(self) -> list[str]:
         direct = self.batch.direct
-        return _numbered(
+        return numbered(
             ["free"] * direct.family.size if direct.reduction else [direct.owners[k].name for k in direct.owner_of]
         )
-
-    @cached_property
-    def constraints(self) -> list[str]:
-        return _numbered([row.label for row in self.batch.direct.rows])
 
     @cached_property
     def moving(self) -> Array:
@@ -89,7 +75,7 @@ class BatchTerms:
         iterates, inequality = self.state.iterates, self.batch.family.inequality
         lower, upper = np.where(inequality, 0.0, -np.inf), np.where(iterates.active | (not held), np.inf, 0.0)
         return self.variables(
-            "multiplier", self.constraints, iterates.multipliers, lower, upper, self.system.multiplier_scale
+            "multiplier", self.batch.direct.row_names, iterates.multipliers, lower, upper, self.system.multiplier_scale
         )
 
     def require_optimal(self, x: Array) -> None:
@@ -104,7 +90,11 @@ class BatchTerms:
             "stationarity" + self.suffix, [*self.trials, self.entries], 0.0, 0.0, multipliers=duals[:, : family.size]
         )
         feasibility = program.rows(
-            "feasibility" + self.suffix, [*self.trials, self.constraints], 0.0, 0.0, multipliers=duals[:, family.size :]
+            "feasibility" + self.suffix,
+            [*self.trials, self.batch.direct.row_names],
+            0.0,
+            0.0,
+            multipliers=duals[:, family.size :],
         )
         for pattern in family.assembly.patterns:
             kernel = batch.direct.once(
@@ -121,7 +111,7 @@ class BatchTerms:
 
     def _complementarity(self, multipliers: Array, feasibility: Array) -> None:
         which, system = np.flatnonzero(self.batch.family.inequality), self.system
-        labels, scale = [self.constraints[k] for k in which], system.row_scale[:, which]
+        labels, scale = [self.batch.direct.row_names[k] for k in which], system.row_scale[:, which]
         slack = np.maximum(-system.derivatives.rows[:, which], 1e-13 * scale)
         held = self.state.iterates.active[:, which] & self.warm
         slacks = self.variables(
@@ -141,9 +131,23 @@ class BatchTerms:
             self.program.relaxed.append(rows)
 
     def minimize_misfit(self, x: Array) -> None:
-        batch, sampler, loss = self.batch, self.batch.sampler, self.problem.loss
         self.has_misfit = True
+        self.program.add(*self._misfit_pattern(x))
 
+    def misfit(self, x: Array) -> Array:
+        """A variable for each trial, which a row holds at its mean loss."""
+        batch, (kernel, variables, data) = self.batch, self._misfit_pattern(x)
+        cells = np.bincount(batch.recording.trial, (batch.inverse_noise > 0).sum(axis=1)).clip(1)[:, None]
+        start = batch.squares_by_trial(self.state)[:, None] / cells
+        means = self.variables("misfit", range(1), start, -np.inf, np.inf, max(float(start.mean()), 1e-6))
+        rows = self.program.rows("mean_loss" + self.suffix, [*self.trials, range(1)], 0.0, 0.0)
+        as_row = Kernel(kernel.variables, kernel.data, ca.SX(0), kernel.cost)
+        self.program.add(as_row, variables, data, rows[batch.sampler.trial])
+        self.program.add(scaled_variable(), means, -cells, rows)
+        return means
+
+    def _misfit_pattern(self, x: Array) -> tuple[Kernel, Array, Array]:
+        batch, sampler, loss = self.batch, self.batch.sampler, self.problem.loss
         moving = batch.moving if sampler.depends_on(batch.moving) else 0
 
         def build() -> Kernel:
@@ -163,4 +167,4 @@ class BatchTerms:
         variables = np.hstack([x.take(places), self.moving[sampler.trial, :moving]])
         fixed = self.state.parameters[sampler.trial, moving : len(batch.direct.parameters)]
         data = [fixed, constants, batch.targets, batch.inverse_noise]
-        self.program.add(kernel, variables, np.hstack(data))
+        return kernel, variables, np.hstack(data)

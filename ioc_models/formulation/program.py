@@ -1,19 +1,21 @@
 """A single-level NLP under construction: the unknowns, their restrictions, and whatever a formulation adds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from numbers import Real
+from typing import Any, Literal
 
 import casadi as ca
 import numpy as np
 
+from ioc_models.errors import ModelError
 from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.restrictions import Restrictions
-from ioc_solvers import Array, Assembly, Block, Iterate, Kernel, Nlp, Pattern, Solution, Solver
+from ioc_solvers import Array, Assembly, Block, Iterate, Kernel, Nlp, Pattern
 from ioc_solvers.arrays import positive_or
 
-# Multiplier times slack, in scaled units, is held below each of these in turn (Scholtes's relaxation).
 RELAXATIONS = (1e-3, 1e-5, 1e-7, 1e-9)
 
 Labels = Sequence[Sequence[str | int]]
@@ -50,30 +52,41 @@ class _Stack:
         return self._parts[0]
 
 
+@dataclass(frozen=True)
+class Complementarity:
+    """Multiplier times slack, in scaled units, for each number of the `schedule` in turn.
+
+    Scholtes's "relaxation" holds that product below the number, and "smoothing" holds it equal, on the central path.
+    """
+
+    treatment: Literal["relaxation", "smoothing"] = "relaxation"
+    schedule: Sequence[float] = RELAXATIONS
+
+    def __post_init__(self) -> None:
+        if self.treatment not in ("relaxation", "smoothing"):
+            raise ModelError(f'complementarity must be "relaxation" or "smoothing", not {self.treatment!r}.')
+        numbers = list(self.schedule) if isinstance(self.schedule, Iterable) else []
+        if not numbers or not all(isinstance(number, Real) and 0 <= float(number) < np.inf for number in numbers):
+            raise ModelError(f"schedule takes numbers that fall towards zero, not {self.schedule!r}.")
+
+
 @dataclass(frozen=True, eq=False)
 class RelaxedNlp:
-    """`relaxed` lists the complementarity rows, whose upper bound is tightened from solve to solve."""
+    """`relaxed` lists the complementarity rows, whose bounds are tightened from solve to solve."""
 
     nlp: Nlp
     start: Iterate
     relaxed: Array
 
-    def tightened(self, bound: float) -> Nlp:
-        row_upper = self.nlp.row_upper.copy()
-        row_upper[self.relaxed] = bound
-        return replace(self.nlp, row_upper=row_upper)
-
-    def solve(self, solver: Solver) -> Solution:
-        """The last solution that succeeded, with the iterations and the time of all of them."""
+    def stages(self, complementarity: Complementarity) -> Iterator[tuple[str, Nlp]]:
+        """Each with what sets it apart."""
         if not self.relaxed.size:
-            return solver.solve(self.nlp, self.start)
-        solutions: list[Solution] = []
-        for bound in RELAXATIONS:
-            solutions.append(solver.solve(self.tightened(bound), solutions[-1].iterate if solutions else self.start))
-            if solutions[-1].status != "solved":
-                break
-        best = next((s for s in reversed(solutions) if s.status == "solved"), solutions[-1])
-        return replace(best, iterations=sum(s.iterations for s in solutions), seconds=sum(s.seconds for s in solutions))
+            yield "", self.nlp
+        for bound in complementarity.schedule if self.relaxed.size else ():
+            lower, upper = self.nlp.row_lower.copy(), self.nlp.row_upper.copy()
+            lower[self.relaxed] = bound if complementarity.treatment == "smoothing" else -np.inf
+            upper[self.relaxed] = bound
+            yield f", {complementarity.treatment} {bound:g}", replace(self.nlp, row_lower=lower, row_upper=upper)
 
 
 class Program:
@@ -83,6 +96,7 @@ class Program:
         self._variables, self._rows = _Stack(4), _Stack(4)
         self._patterns: list[Pattern] = []
         self.relaxed: list[Array] = []
+        self.shared: list[Array] = []  # the variables that a formulation's trials have in common
         self.unknowns = self.variables("unknown", [names], values, restrictions.lower, restrictions.upper, scale)
         self.linear_rows("restriction", restrictions.matrix, restrictions.row_lower, restrictions.row_upper)
         if restrictions.declared:
@@ -148,7 +162,7 @@ class Program:
         slack = np.minimum(at.rows[0] - row_lower, row_upper - at.rows[0])
         automatic = positive_or(np.fmax(assembly.row_norms(at.jacobian, scale)[0], 1e-2 * slack))
         row_scale = np.where(np.isnan(row_scale), automatic, row_scale)
-        blocks = {"variable_blocks": self._variables.blocks, "row_blocks": self._rows.blocks}
+        blocks: dict[str, Any] = {"variable_blocks": self._variables.blocks, "row_blocks": self._rows.blocks}
         nlp = Nlp(assembly, lower, upper, row_lower, row_upper, scale, row_scale, cost_scale, None, **blocks)
         start = self._primal_dual(nlp, x, at.rows[0], at.gradient[0], at.jacobian, multipliers) if warm else Iterate(x)
         return RelaxedNlp(

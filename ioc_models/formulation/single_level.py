@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ioc_models.formulation.batch_terms import BatchTerms
-from ioc_models.formulation.program import Program, RelaxedNlp
+from ioc_models.formulation.program import Complementarity, Program, RelaxedNlp
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.formulation.trial import Trial
 from ioc_models.inner.sensitivity import kkt_derivative
@@ -32,8 +32,10 @@ class SingleLevel:
         warm: bool = False,
         weight_scale: Array | None = None,
         restrictions: Restrictions | None = None,
+        complementarity: Complementarity | None = None,
     ) -> None:
         self.problem, self._start, self._warm = problem, start, warm
+        self.complementarity = complementarity or Complementarity()
         systems = [
             s.last.system if s.last else system_at(b.family, b.scale, s.parameters, s.iterates)
             for b, s in zip(problem.batches, start.states)

@@ -46,6 +46,7 @@ class Trial:
         self._batch = terms.batch
         self._variables: list[tuple[ca.SX, Array]] = []
         self._data: list[tuple[ca.SX, Array]] = []
+        self._shared = 0
         self._costs: list[ca.SX] = []
         self._rows: list[tuple[ca.SX, bool]] = []
         self._result: Array | None = None  # where the first trajectory is among the program's variables
@@ -87,6 +88,16 @@ class Trial:
         """New variables of your own, such as slacks."""
         return self._declare(
             self._variables, "extra", self._terms.variables("extra", range(size), guess, lower, upper, 1.0)
+        )
+
+    def shared(self, size: int = 1, lower: float = -np.inf, upper: float = np.inf, guess: float = 0.0) -> ca.SX:
+        """New variables that all trials have in common, such as a bound on the worst of them."""
+        program = self._terms.program
+        if self._shared == len(program.shared):
+            program.shared.append(program.variables("common", [range(size)], guess, lower, upper, 1.0))
+        self._shared += 1
+        return self._declare(
+            self._variables, "common", np.tile(program.shared[self._shared - 1], (len(self._batch), 1))
         )
 
     def cost(self, x: ca.SX) -> ca.SX:
@@ -140,6 +151,10 @@ class Trial:
     def minimize_misfit(self, x: ca.SX) -> None:
         """Add the fit's usual loss: the distance of a trajectory to the recording."""
         self._terms.minimize_misfit(self._index_of(x))
+
+    def misfit(self, x: ca.SX) -> ca.SX:
+        """This trial's part of the usual loss, for each of its cells."""
+        return self._declare(self._variables, "misfit", self._terms.misfit(self._index_of(x)))
 
     def minimize(self, loss: Any) -> None:
         """Add to the loss."""

@@ -10,7 +10,6 @@ from ioc_models import fitting
 from ioc_models.data.frames import Data
 from ioc_models.declaration.model import Model, Static
 from ioc_models.errors import ModelError
-from ioc_models.formulation.program import RELAXATIONS
 from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.methods.additive import NOP
 from ioc_models.methods.method import Estimate, Job
@@ -45,7 +44,7 @@ class PyomoExport:
             )
         self._single_level: SingleLevel = self._estimator.single_level(job)
         built = self._single_level.build()
-        self._nlp = built.tightened(RELAXATIONS[-1])
+        *_, (_, self._nlp) = built.stages(self._single_level.complementarity)
         self._written = to_pyomo(self._nlp, built.start.x)
         self.model = self._written.model
 
@@ -77,7 +76,7 @@ def to_pyomo(
     data: Data | None = None,
     method: object = None,
     *,
-    start: fitting.Start = None,
+    start: fitting.AnyStart = None,
     noise: Noise = None,
     loss: fitting.LossFunction = None,
 ) -> PyomoExport:

@@ -39,8 +39,11 @@ _CARRIED = (
 
 
 def _refuse_what_cannot_be_carried(model: Any) -> None:
-    if not hasattr(model, "component_objects") or not model.is_constructed():
-        raise ModelError("from_pyomo takes a ConcreteModel. For an AbstractModel, pass its create_instance().")
+    if not hasattr(model, "is_constructed") or not model.is_constructed():
+        raise ModelError(
+            "from_pyomo takes a ConcreteModel of pyomo.environ, and not of pyomo.kernel. "
+            "For an AbstractModel, pass its create_instance()."
+        )
     for component in model.component_objects(active=True, descend_into=True):
         if component.ctype is ContinuousSet and "scheme" not in component.get_discretization_info():
             raise ModelError(
@@ -102,6 +105,14 @@ def _guess(entry: Any, lower: float | None, upper: float | None) -> float | None
     )
 
 
+def _relation(name: str, left: ca.SX, right: ca.SX) -> ca.SX:
+    """Between constants it holds up to rounding, as it does for Pyomo's solvers."""
+    if left.is_constant() and right.is_constant() and math.isclose(float(left), float(right), abs_tol=1e-12):
+        return ca.SX(1)
+    relation: ca.SX = SX_ARITHMETIC[name](left, right)
+    return relation
+
+
 def import_model(model: Any, unknown: Iterable[Any], given: Iterable[Any]) -> Static:
     _refuse_what_cannot_be_carried(model)
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
@@ -137,7 +148,7 @@ def import_model(model: Any, unknown: Iterable[Any], given: Iterable[Any]) -> St
             None if part is None else translate(part, where) for part in constraint.to_bounded_expression()
         )
         pairs = [("eq", body, high)] if constraint.equality else [("le", low, body), ("le", body, high)]
-        rows = [SX_ARITHMETIC[name](a, b) for name, a, b in pairs if a is not None and b is not None]
+        rows = [_relation(name, a, b) for name, a, b in pairs if a is not None and b is not None]
         relations.setdefault(constraint.parent_component().name, []).extend(rows)
     order = {id(variable): k for k, variable in enumerate(model.component_data_objects(pyo.Var))}
     variables = sorted(

@@ -1,17 +1,20 @@
 """The two methods of Terekhov and Zatsiorsky, for additive costs under linear constraints."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from ioc_models import caps
 from ioc_models.errors import ModelError
+from ioc_models.formulation.program import RELAXATIONS
 from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.kkt_residual.shape_rules import Scaling, ShapeRules
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.kkt_residual import KKTResidual, require_residual_applies
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.methods.one_level import OneLevel, presolved, solve_one_level
+from ioc_models.methods.one_level import OneLevel, presolved
 from ioc_models.problem.geometry import linear_constraints
 from ioc_models.problem.inverse import InverseProblem
 
@@ -61,6 +64,7 @@ class NOP:
     """The one-level problem of an additive cost, started from ANIO. The first two options are ANIO's.
 
     `estimate_sides` also estimates the matched right-hand sides. `random_starts=10` starts as the paper does.
+    The last four options are those of `OneLevel`.
     """
 
     normalisation: Scaling = "curvature"
@@ -68,8 +72,17 @@ class NOP:
     estimate_sides: bool = False
     random_starts: int = 0
     seed: int = 0
+    presolve: bool = True
+    polish: bool = True
+    complementarity: Literal["relaxation", "smoothing"] = "relaxation"
+    schedule: Sequence[float] = RELAXATIONS
+
+    @property
+    def _one_level(self) -> OneLevel:
+        return OneLevel(True, self.presolve, self.polish, self.complementarity, self.schedule)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "schedule", self._one_level.schedule)
         caps.whole_number("random_starts", self.random_starts, 0, 1000)
         ShapeRules(self.normalisation)
 
@@ -82,27 +95,29 @@ class NOP:
         return job.problem.with_estimated_sides() if self.estimate_sides else job.problem
 
     def single_level(self, job: Job) -> SingleLevel:
-        return SingleLevel(OneLevel(), self._problem(job), job.start or job.first.closed_form)
+        return self._one_level.posed(self._problem(job), job.start or job.first.closed_form)
 
     def estimate(self, job: Job) -> Estimate:
-        problem = self._problem(job)
+        problem, one_level = self._problem(job), self._one_level
         if self.random_starts:
             random = np.random.default_rng(self.seed)
             starts = (
                 at_recordings(job.problem, random.uniform(-1, 1, len(problem.unknowns)))
                 for _ in range(self.random_starts)
             )
-            estimates = [solve_one_level(job, start, problem, "NOP from a random start") for start in starts]
+            estimates = [one_level.solve(job, start, problem, "NOP from a random start") for start in starts]
             return min(
                 estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
             )
+        if not self.presolve:
+            return one_level.solve(job, one_level.given_start(job, problem), problem, "NOP")
         start, restrictions = presolved(job, problem, job.start or job.first.closed_form), problem.restrictions
         if start.solved:
             # Convexity rows with room to spare would only slow the solver, unless its answer turns out to need them.
             needed = (restrictions.kinds != "convexity") | (
                 restrictions.matrix @ start.values < 1.2 * restrictions.row_lower
             )
-            estimate = solve_one_level(job, start, replace(problem, restrictions=restrictions.keeping(needed)), "NOP")
+            estimate = one_level.solve(job, start, replace(problem, restrictions=restrictions.keeping(needed)), "NOP")
             if restrictions.violation(estimate.point.values) < 1e-8:
                 return replace(estimate, problem=problem)
-        return solve_one_level(job, start, problem, "NOP")
+        return one_level.solve(job, start, problem, "NOP")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ioc_models.formulation.program import Program
 from ioc_models.inner.minima import cheapest
+from ioc_models.inner.solves import solve_start
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.one_level import polished
 from ioc_models.outer.distance import Distance, estimate_own_values, refine
@@ -15,6 +16,7 @@ from ioc_models.problem.quadratic import Quadratic, Secant
 from ioc_models.problem.residuals import significant_rise
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
+from ioc_solvers.interrupts import TimeLimitError
 
 # Newton's last step is taken, so this solves a long outer step to 1e-8. Short ones get full precision.
 _INNER = 1e-4
@@ -70,26 +72,33 @@ class Bilevel:
     """With `cheapest`, the agent is held to the cheapest minimum that a search finds, not the one nearest the data.
 
     That is the default except under shooting, where the search is a single slow solve.
+    `presolve` allows a choice among starts. `polish` allows Gauss-Newton steps after the solver, and that default.
     """
 
     cheapest: bool | None = None
+    presolve: bool = True
+    polish: bool = True
 
     def estimate(self, job: Job) -> Estimate:
-        start = job.best_solved_start(_INNER)
+        start = (
+            job.best_solved_start(_INNER)
+            if self.presolve
+            else solve_start(job.problem, job.start or job.first.closed_form, tolerance=_INNER)
+        )
         if not start.solved:
             return Estimate(job.problem, start, stationary=False, nearest=True)
-        estimate = solve_nested(job, start)
-        search = not any(b.direct.has_dynamics for b in job.problem.batches) if self.cheapest is None else self.cheapest
-        for _ in range(3 if search else 0):
+        estimate = solve_nested(job, start, polish=self.polish)
+        usually = self.polish and not any(batch.direct.has_dynamics for batch in job.problem.batches)
+        for _ in range(3 if (usually if self.cheapest is None else self.cheapest) else 0):
             cheaper = on_cheapest(job.problem, estimate.point)
             if cheaper is None:
                 break
             job.record.note("search for cheaper minima", "found some")
-            estimate = replace(solve_nested(job, cheaper), held_to_cheapest=True)
+            estimate = replace(solve_nested(job, cheaper, polish=self.polish), held_to_cheapest=True)
         return estimate
 
 
-def solve_nested(job: Job, start: Point) -> Estimate:
+def solve_nested(job: Job, start: Point, *, polish: bool) -> Estimate:
     problem, values = job.problem, start.values
     if any(batch.estimated for batch in problem.batches):
         start = estimate_own_values(problem, start).here
@@ -104,13 +113,14 @@ def solve_nested(job: Job, start: Point) -> Estimate:
     # The loss near its least value sets the tolerance, so that precise data get a precise answer.
     built = program.build(max(outer.model.loss, 1e-6 * problem.total_squares), dense=True)
     try:
-        solution = job.solver.solve(replace(built.nlp, external=outer), built.start)
+        solution = job.run(replace(built.nlp, external=outer), built.start, "bilevel")
     finally:
         job.latest = outer.lowest[1]
     outer.gradient(solution.iterate.x)
-    job.record.note_solution("bilevel", solution)
+    if solution.status == "stopped":
+        raise TimeLimitError
     estimate = Estimate(problem, outer.accepted, stationary=False, nearest=True, failure=failure_of(solution))
-    if solution.status == "limit":
+    if solution.status == "limit" or not polish:
         return estimate
     if outer.lowest[0] < problem.loss_at(estimate.point) - significant_rise(problem, outer.lowest[0]):
         # The barrier can push a limit off the trajectories, onto a plateau from which nothing pulls it back.

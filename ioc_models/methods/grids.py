@@ -13,7 +13,7 @@ import numpy as np
 from ioc_models.inner.explanation import clear_margin, leaves_only_noise
 from ioc_models.inner.solves import solve_all
 from ioc_models.methods.method import Estimate, Job, Method
-from ioc_models.methods.one_level import solve_one_level
+from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.refinement import (
     UNSETTLED,
     again,
@@ -40,6 +40,7 @@ from ioc_models.transcription.shooting import ShootingLayout
 from ioc_solvers.interrupts import TimeLimitError
 
 _BROKEN = 0.1  # an integration error, in spreads, beyond which RK4's fit is no start for any other
+_UNREFINED = "With polish=False, this is the answer on the first grid, which was not refined or compared with another."
 _ROUNDING, _AS_EXACT, _STALLED = 1e-20, 100.0, 0.2  # of the total squares, and ratios of losses
 
 
@@ -162,12 +163,16 @@ def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
     if population and latest is not searched and not job.problem.restrictions.population and np.isfinite(_loss(latest)):
         yield (latest := shrunk(job, latest, population))
     if job.chosen_solver and np.isfinite(_loss(latest)):
-        solved = solve_one_level(job, solve_all(latest.problem, latest.point), latest.problem)
+        solved = OneLevel().solve(job, solve_all(latest.problem, latest.point), latest.problem)
         yield replace(solved, agreed=latest.agreed, notes=latest.notes)
 
 
 def converged(job: Job, method: Method) -> Estimate:
     latest = first = method.estimate(job)
+    if not getattr(method, "polish", True):
+        return replace(first, notes=(*first.notes, _UNREFINED)) if _has_grid(job.problem) else first
+    if job.trusted and job.has_final_grid:
+        return _with_noise_learned(job, first)
     try:
         for latest in () if first.timed_out else _stages(job, method, first):
             if latest.timed_out:

@@ -1,17 +1,23 @@
 """What a method is handed, and what it hands back."""
 
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeAlias
+
+import pandas as pd
 
 from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.inner.solves import solve_start
 from ioc_models.outer.loop import Descent, Stop
 from ioc_models.problem.inverse import InverseProblem, Point
-from ioc_models.record import Record
+from ioc_models.record import Record, traced_names
 from ioc_models.starts.first import FirstStarts
-from ioc_solvers import Ipopt, Solution, Solver
+from ioc_solvers import Ipopt, Iterate, Nlp, Solution, Solver
 from ioc_solvers.interrupts import TimeLimitError
 from ioc_solvers.newton import TOLERANCE
+from ioc_solvers.nlp import Iteration
+
+Callback: TypeAlias = Callable[["pd.Series[float]"], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,9 @@ class Job:
     warm: bool = False
     latest: Point | None = None
     patient: bool = False  # a search does not end provisionally
+    trusted: bool = False  # the start only descends
+    has_final_grid: bool = False  # that of an earlier fit
+    callback: Callback | None = None
 
     @property
     def problem(self) -> InverseProblem:
@@ -75,9 +84,34 @@ class Job:
         if result.stop is Stop.TIME:
             raise TimeLimitError
 
+    def run(self, nlp: Nlp, start: Iterate, name: str) -> Solution:
+        """One call of the solver, as a row of the record."""
+        unknowns, trace = self.problem.unknowns, list[list[float]]()
+
+        def observe(now: Iteration) -> bool:
+            values = unknowns.to_original @ now.x[: len(unknowns)]
+            trace.append([now.cost, now.infeasibility, now.stationarity, now.seconds, *values.tolist()])
+            if self.callback is None:
+                return False
+            return bool(
+                self.callback(pd.Series([len(trace) - 1, *trace[-1]], ["iteration", *traced_names(unknowns.names)]))
+            )
+
+        solution = self.solver.solve(replace(nlp, observer=observe), start)
+        self.record.note_solution(name, solution, trace)
+        return solution
+
     def solve(self, single_level: SingleLevel, name: str) -> tuple[Point, Solution]:
-        solution = single_level.build().solve(self.solver)
-        self.record.note_solution(name, solution)
+        """The last stage that succeeded."""
+        built, solutions = single_level.build(), list[Solution]()
+        for stage, nlp in built.stages(single_level.complementarity):
+            solutions.append(self.run(nlp, solutions[-1].iterate if solutions else built.start, name + stage))
+            if solutions[-1].status == "stopped":
+                self.latest = single_level.read(solutions[-1].iterate.x)
+                raise TimeLimitError
+            if solutions[-1].status != "solved":
+                break
+        solution = next((s for s in reversed(solutions) if s.status == "solved"), solutions[-1])
         point = single_level.read(solution.iterate.x)
         self.latest = point if solution.status == "solved" else self.latest
         return point, solution

@@ -1,9 +1,12 @@
 """The distance to the data, minimised under the KKT conditions of every trial."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
+from ioc_models.formulation.program import RELAXATIONS, Complementarity
 from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.formulation.trial import Trial
 from ioc_models.inner.solves import solve_all, warm_solve
@@ -18,48 +21,74 @@ _PLAUSIBLE = 0.01  # a closed form that predicts within a tenth of the spread is
 
 @dataclass(frozen=True)
 class OneLevel:
-    """One NLP over trajectories, multipliers and unknowns. Without `duals`, a fit as `start` passes on none."""
+    """One NLP over trajectories, multipliers and unknowns. Without `duals`, a fit as `start` passes on none.
+
+    `presolve` and `polish` allow Gauss-Newton steps before the solver and after it. `complementarity` is "relaxation"
+    or "smoothing", with one solve for each number of the `schedule`.
+    """
 
     duals: bool = True
+    presolve: bool = True
+    polish: bool = True
+    complementarity: Literal["relaxation", "smoothing"] = "relaxation"
+    schedule: Sequence[float] = RELAXATIONS
+
+    def __post_init__(self) -> None:
+        Complementarity(self.complementarity, self.schedule)
+        object.__setattr__(self, "schedule", tuple(map(float, self.schedule)))
 
     def formulate(self, trial: Trial) -> None:
         x = trial.trajectory()
         trial.require_optimal(x)
         trial.minimize_misfit(x)
 
+    def posed(self, problem: InverseProblem, start: Point) -> SingleLevel:
+        """A start that is solved goes in with its duals, and on its active set."""
+        treatment = Complementarity(self.complementarity, self.schedule)
+        return SingleLevel(self, problem, start, warm=start.solved, complementarity=treatment)
+
     def single_level(self, job: Job) -> SingleLevel:
-        return SingleLevel(self, job.problem, job.start or job.first.closed_form)
+        return self.posed(job.problem, job.start or job.first.closed_form)
+
+    def given_start(self, job: Job, problem: InverseProblem) -> Point:
+        """The values are untouched. A fit's trials are solved at them, for their duals."""
+        start = job.start or job.first.closed_form
+        # Without a polish, nothing would free the active set that those duals stand on.
+        if job.warm and self.duals and (self.polish or not problem.has_inequalities):
+            solved = solve_all(problem, start, thorough=False)
+            return solved if solved.solved else start
+        return start
 
     def estimate(self, job: Job) -> Estimate:
         problem = job.problem
-        if job.start is not None:
-            start = solve_all(problem, job.start, thorough=False) if job.warm and self.duals else job.start
-            # One step along the sensitivities carries the old solution over to the new data.
-            return solve_one_level(job, refine(problem, start, iterations=1).here if start.solved else job.start)
+        if job.start is not None or not self.presolve:
+            start = self.given_start(job, problem)
+            if start.solved and self.presolve:
+                # One step along the sensitivities carries the old solution over to the new data.
+                step = refine(problem, start, iterations=1)
+                job.note_descent("Gauss-Newton", step)
+                start = step.here
+            return self.solve(job, start)
         first = None
         rough = solve_all(problem, job.first.closed_form, thorough=False, tolerance=1e-3)
         if rough.solved and problem.loss_at(rough) < _PLAUSIBLE * problem.total_squares:
-            first = solve_one_level(job, job.first.closed_form)
+            first = self.solve(job, job.first.closed_form)
             if _verified_loss(first) <= problem.loss_at(rough) + significant_rise(problem, problem.loss_at(rough)):
                 return first
             if first.failure and job.chosen_solver:
                 return first  # it may have stopped at a limit that the user set
-        second = solve_one_level(job, presolved(job, problem, job.best_solved_start()))
+        second = self.solve(job, presolved(job, problem, job.best_solved_start()))
         return first if first and _verified_loss(first) < _verified_loss(second) else second
 
-
-def solve_one_level(job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level") -> Estimate:
-    """One solve. A start that is solved goes in with its duals, and on its active set."""
-    problem = problem or job.problem
-    point, solution = job.solve(SingleLevel(OneLevel(), problem, start, warm=start.solved), name)
-    estimate = Estimate(problem, point, stationary=True, nearest=True, failure=failure_of(solution))
-    # On a fixed active set, a solver that stops has only met the edge of that set.
-    if not problem.has_inequalities or (estimate.failure and not start.solved):
-        return estimate
-    solved = solve_all(problem, start if estimate.failure else point, thorough=False)
-    if not solved.solved:
-        return estimate
-    return polished(job, replace(estimate, point=solved))
+    def solve(self, job: Job, start: Point, problem: InverseProblem | None = None, name: str = "one-level") -> Estimate:
+        problem = problem or job.problem
+        point, solution = job.solve(self.posed(problem, start), name)
+        estimate = Estimate(problem, point, stationary=True, nearest=True, failure=failure_of(solution))
+        # On a fixed active set, a solver that stops has only met the edge of that set.
+        if not (self.polish and problem.has_inequalities) or (estimate.failure and not start.solved):
+            return estimate
+        solved = solve_all(problem, start if estimate.failure else point, thorough=False)
+        return polished(job, replace(estimate, point=solved)) if solved.solved else estimate
 
 
 def presolved(job: Job, problem: InverseProblem, start: Point) -> Point:

@@ -41,7 +41,9 @@ def on_finer_meshes(problem: InverseProblem, point: Point) -> tuple[InverseProbl
 
 def again(job: Job, method: Method, problem: InverseProblem, start: Point | None) -> Estimate:
     return method.estimate(
-        replace(job, first=FirstStarts(problem), start=start, warm=bool(start), latest=None, patient=True)
+        replace(
+            job, first=FirstStarts(problem), start=start, warm=bool(start), latest=None, patient=True, trusted=False
+        )
     )
 
 

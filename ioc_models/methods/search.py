@@ -8,10 +8,10 @@ import numpy as np
 from ioc_models import caps
 from ioc_models.errors import DataError, ModelError
 from ioc_models.inner.sensitivity import summed
-from ioc_models.inner.solves import solve_all
+from ioc_models.inner.solves import solve_all, solve_start
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.method import Estimate, Job
-from ioc_models.outer.distance import refine
+from ioc_models.outer.distance import ROUGH, refine
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.loop import Descent
 from ioc_models.outer.marginal import with_shrinkage
@@ -58,7 +58,7 @@ RULES: tuple[Rule, ...] = (
 class Search:
     """The default method. The rules in `starts` take turns, until the fit is found or `budget` starts are spent.
 
-    A rule is a function of the search so far, which yields mappings with some or all of the unknowns.
+    A rule is a function of the search so far, which yields mappings with some or all of the unknowns, or `Start`s.
     """
 
     starts: Sequence[Rule] = RULES
@@ -82,6 +82,13 @@ class Search:
             return Estimate(job.problem, job.first.closed_form, stationary=False, nearest=False)
         if is_pooled(job.problem):
             return self._pooled(job)
+        if job.trusted and job.start and (start := solve_start(job.problem, job.start, tolerance=ROUGH)).solved:
+            result = refine(job.problem, start, precision=1e-3)
+            job.note_descent("your start", result)
+            if result.settled:
+                point = release_unreached(job.problem, result.here, refit=True)
+                return Estimate(job.problem, point, stationary=False, nearest=True)
+        job.has_final_grid = False
         outcome = Driver(self.starts, self.budget, self.seed, job.record, patient=job.patient).run(job.first, job.start)
         if outcome.best is None or outcome.timed_out:
             problem, point = (

@@ -200,7 +200,7 @@ def at_neutral(batch: Batch, owner_scale: Array, settings: Mapping[str, Array]) 
         settings[owner.name][0] if owner.name in settings else value
         for owner, value in zip(direct.owners, direct.neutral_values)
     ]
-    values = np.broadcast_to(neutral, (len(batch), len(direct.layout.nodes), len(direct.owners)))
+    values = direct.guesses(np.array(neutral), batch.parameters)
     return replace(batch, owner_scale=scale, observed=direct.variables_from(values, batch.parameters, scale))
 
 

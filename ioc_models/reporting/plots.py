@@ -10,44 +10,30 @@ import pandas as pd
 from ioc_models.errors import ModelError, listed
 from ioc_models.inference.profiles import Profile
 from ioc_models.problem.inverse import Batch
+from ioc_models.reporting.comparisons import convergence, data_profile, performance_profile
+from ioc_models.reporting.panels import axes_for, grid, plain_text
 from ioc_models.reporting.singularity import singularity_map
 from ioc_solvers import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
     from ioc_models.result import Fit
 
-__all__ = ["population", "predictions", "profile", "residuals", "singularity", "terms", "weights"]
+__all__ = [
+    "convergence",
+    "data_profile",
+    "performance_profile",
+    "population",
+    "predictions",
+    "profile",
+    "residuals",
+    "singularity",
+    "terms",
+    "weights",
+]
 
 _MOST_COLUMNS, _MOST_TRIALS, _MOST_ROWS = 24, 30, 3000
-
-
-def _text(name: object) -> str:
-    """Dollar signs would start matplotlib's mathematics."""
-    return str(name).replace("$", r"\$")
-
-
-def grid(count: int, figure: "Figure | None" = None, height: float = 2.6) -> "list[Axes]":
-    if figure is None:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure()
-    width = 2 if count == 4 else min(count, 3)
-    rows = math.ceil(count / width)
-    figure.set_size_inches(max(3.2 * width, 5.5), height * rows)
-    figure.set_layout_engine("constrained")
-    return [figure.add_subplot(rows, width, k + 1) for k in range(count)]
-
-
-def _axes_for(count: int, axes: "Axes | Sequence[Axes] | None") -> "list[Axes]":
-    given = grid(count) if axes is None else np.array(axes, dtype=object).ravel().tolist()
-    if len(given) < count or not all(hasattr(panel, "plot") for panel in given):
-        raise ModelError(
-            f"This plot takes {count} matplotlib axes. To save it, call figure.savefig on one that it returns."
-        )
-    return given[:count]
 
 
 def shown_columns(fit: "Fit", columns: Sequence[str] | None = None) -> list[str]:
@@ -93,20 +79,20 @@ def predictions(fit: "Fit", axes: "Sequence[Axes] | None" = None, columns: Seque
     Without `columns`, the first 24 are shown. Up to 30 trials or 3,000 rows are, evenly chosen.
     """
     names = shown_columns(fit, columns)
-    panels = _axes_for(len(names), axes)
+    panels = axes_for(len(names), axes)
     for panel, name in zip(panels, names):
         for number, (batch, times, observed, predicted) in enumerate(_series(fit, name)):
             colour = f"C{number % 10}"
             if batch.direct.static:
                 panel.plot(observed, predicted, ".", color=colour, markersize=3)
                 panel.axline((float(np.nanmean(observed)),) * 2, slope=1, color="0.6", linewidth=0.8, zorder=0)
-                panel.set(xlabel=f"observed {_text(name)}", ylabel=f"predicted {_text(name)}")
+                panel.set(xlabel=f"observed {plain_text(name)}", ylabel=f"predicted {plain_text(name)}")
             else:
                 panel.plot(
                     times, observed, ".", color=colour, markersize=3, alpha=0.6, label=None if number else "observed"
                 )
                 panel.plot(times, predicted, color=colour, linewidth=1, label=None if number else "predicted")
-                panel.set(xlabel=_abscissa(batch), ylabel=_text(name))
+                panel.set(xlabel=_abscissa(batch), ylabel=plain_text(name))
     if panels[0].get_legend_handles_labels()[0]:
         panels[0].legend(frameon=False, fontsize="small")
     return panels
@@ -115,12 +101,12 @@ def predictions(fit: "Fit", axes: "Sequence[Axes] | None" = None, columns: Seque
 def residuals(fit: "Fit", axes: "Sequence[Axes] | None" = None, columns: Sequence[str] | None = None) -> "list[Axes]":
     """Observed less predicted. A shape that the trials share is something that the model misses."""
     names = shown_columns(fit, columns)
-    panels = _axes_for(len(names), axes)
+    panels = axes_for(len(names), axes)
     for panel, name in zip(panels, names):
         panel.axhline(0, color="0.6", linewidth=0.8)
         for batch, times, observed, predicted in _series(fit, name):
             panel.plot(times, observed - predicted, "." if batch.direct.static else ".-", markersize=2, linewidth=0.5)
-            panel.set(xlabel=_abscissa(batch), ylabel=f"residual of {_text(name)}")
+            panel.set(xlabel=_abscissa(batch), ylabel=f"residual of {plain_text(name)}")
     return panels
 
 
@@ -132,7 +118,7 @@ def population(fit: "Fit", axes: "Sequence[Axes] | None" = None) -> "list[Axes]"
         fit._wald(0.95, None),
     )
     assert pooled
-    panels = _axes_for(len(table), axes)
+    panels = axes_for(len(table), axes)
     for panel, (name, row), positions, positive in zip(panels, table.iterrows(), pooled.positions.T, pooled.positive):
         own = intervals.assign(value=fit.values).iloc[positions]
         reach = 1.96 * row["deviation"] * np.array([-1, 1])
@@ -141,10 +127,10 @@ def population(fit: "Fit", axes: "Sequence[Axes] | None" = None) -> "list[Axes]"
         panel.axhspan(row["lower"], row["upper"], color="0.78", label="its centre")
         panel.vlines(np.arange(len(own)), own["lower"], own["upper"])
         panel.plot(own["value"].to_numpy(), "o", markersize=4)
-        labels = [_text(label[len(str(name)) + 1 : -1]) for label in own.index]
+        labels = [plain_text(label[len(str(name)) + 1 : -1]) for label in own.index]
         every = 1 + len(own) // _MOST_TRIALS
         panel.set_xticks(range(0, len(own), every), labels[::every], rotation=90 * (len("".join(labels)) > 25))
-        panel.set(xlabel=_text(fit.verified.problem.unknowns.symbols[positions[0]].per), ylabel=_text(name))
+        panel.set(xlabel=plain_text(fit.verified.problem.unknowns.symbols[positions[0]].per), ylabel=plain_text(name))
     panels[0].legend(frameon=False, fontsize="small")
     return panels
 
@@ -157,7 +143,7 @@ def weights(fit: "Fit", axes: "Axes | None" = None, intervals: pd.DataFrame | No
     panel.hlines(rows, table["lower"], table["upper"], linewidth=2)
     panel.plot(estimates, rows, "o", markersize=5)
     panel.set_yticks(
-        rows, [_text(name) + " (undetermined)" * bool(np.isnan(value)) for name, value in estimates.items()]
+        rows, [plain_text(name) + " (undetermined)" * bool(np.isnan(value)) for name, value in estimates.items()]
     )
     panel.set(ylim=(len(table) - 0.5, -0.5), xlabel="estimate and interval")
     if table["lower"].min() > 0 and estimates.max() > 50 * estimates.min():
@@ -167,7 +153,7 @@ def weights(fit: "Fit", axes: "Axes | None" = None, intervals: pd.DataFrame | No
 
 def terms(fit: "Fit", axes: "Sequence[Axes] | None" = None, band: pd.DataFrame | None = None) -> "list[Axes]":
     """Each term of a free-form cost, dashed outside its box. `band` comes from a bootstrap's `term_band`."""
-    panels = _axes_for(len(fit.terms), axes)
+    panels = axes_for(len(fit.terms), axes)
     for panel, (name, term) in zip(panels, fit.terms.items()):
         lower, upper = term.box
         inside, wider = (
@@ -180,18 +166,18 @@ def terms(fit: "Fit", axes: "Sequence[Axes] | None" = None, band: pd.DataFrame |
         if band is not None:
             own = band[band["variable"] == name]
             panel.fill_between(own["x"], own["lower"], own["upper"], alpha=0.3, linewidth=0)
-        panel.set(xlabel=_text(name), ylabel="cost")
+        panel.set(xlabel=plain_text(name), ylabel="cost")
     return panels
 
 
 def profile(result: Profile, axes: "Axes | None" = None) -> "Axes":
     """The loss along a profile, with the range that stays under its threshold."""
-    panel = _axes_for(1, axes)[0]
+    panel = axes_for(1, axes)[0]
     values = result.table["value"]
     panel.axvspan(max(result.lower, values.min()), min(result.upper, values.max()), color="0.94", zorder=0)
     panel.axhline(result.threshold, color="0.4", linestyle="--", linewidth=0.8)
     panel.plot(values, result.table["loss"], ".-")
-    panel.set(xlabel=_text(result.name), ylabel="least loss")
+    panel.set(xlabel=plain_text(result.name), ylabel="least loss")
     return panel
 
 
@@ -200,7 +186,7 @@ def singularity(fit: "Fit", axes: "Axes | None" = None, limits: Sequence[float] 
 
     `limits` is (left, right, bottom, top). The curve is solid where both weights are positive.
     """
-    panel, plane = _axes_for(1, axes)[0], singularity_map(fit, limits)
+    panel, plane = axes_for(1, axes)[0], singularity_map(fit, limits)
     panel.contour(plane.first, plane.second, plane.determinant, [0], colors="0.6", linewidths=0.8, linestyles="dashed")
     positive = np.ma.masked_where((plane.angle < 0) | (plane.angle > 90), plane.determinant)
     panel.contour(plane.first, plane.second, positive, [0], colors="C0", linewidths=1.8)
@@ -208,8 +194,8 @@ def singularity(fit: "Fit", axes: "Axes | None" = None, limits: Sequence[float] 
     panel.plot(*plane.observed, "x", color="C3", label="observed")
     panel.plot(*plane.fitted, "o", color="C2", markersize=4, label="fitted")
     panel.set(
-        xlabel=f"leading coefficient of {_text(plane.names[0])}",
-        ylabel=f"leading coefficient of {_text(plane.names[1])}",
+        xlabel=f"leading coefficient of {plain_text(plane.names[0])}",
+        ylabel=f"leading coefficient of {plain_text(plane.names[1])}",
     )
     panel.legend(frameon=False, fontsize="small")
     return panel

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ioc_models.declaration.printing import as_text
 from ioc_models.reporting import plots
+from ioc_models.reporting.panels import grid
 from ioc_models.reporting.summary import as_html
 from ioc_models.storage.writing import write_output
 
@@ -33,7 +34,7 @@ def _picture(title: str, count: int, draw: Callable[["Sequence[Axes]"], object],
     from matplotlib.figure import Figure
 
     figure = Figure()
-    draw(plots.grid(count, figure, height))
+    draw(grid(count, figure, height))
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110)
     return (

@@ -13,7 +13,7 @@ from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.residuals import is_exact, significant_rise
 from ioc_models.starts.first import FirstStarts, sample_of
 from ioc_models.starts.reconstruction import hidden_postures, reconstructed
-from ioc_models.starts.rule import LOOSE, SearchState, Start
+from ioc_models.starts.rule import LOOSE, Proposal, SearchState
 from ioc_models.starts.screening import promise
 from ioc_solvers import Array
 
@@ -83,12 +83,12 @@ class Branches:
                 )
         return problem.moved(Point(start.values, states), start.values) if changed else None
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         if not (posture := hidden_postures(search.problem)):
             return
         if search.round == 0:
             first = search.balanced(search.first.equal_shares.values)
             if point := self._branched(*first, posture):
-                yield Start(first[0], point, LOOSE)
+                yield Proposal(first[0], point, LOOSE)
         if (best := search.new_best(self)) and (point := self._branched(best.problem, best.descent.here, posture)):
-            yield Start(best.problem, point, LOOSE, independent=False)
+            yield Proposal(best.problem, point, LOOSE, independent=False)

@@ -8,7 +8,7 @@ from ioc_models.inner.solves import warm_solve
 from ioc_models.outer.distance import ROUGH
 from ioc_models.problem.inverse import Point
 from ioc_models.problem.residuals import is_exact
-from ioc_models.starts.rule import LOOSE, PLAIN, TIGHT, SearchState, Start, has_kinks
+from ioc_models.starts.rule import LOOSE, PLAIN, TIGHT, Proposal, SearchState, has_kinks
 
 
 @dataclass(frozen=True)
@@ -20,20 +20,20 @@ class ClosedForm:
 
     iterations: int = 15
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         problem, start = search.problem, search.first.closed_form
         iterations = 1 if has_kinks(problem) else self.iterations
         near = Point(start.values, [warm_solve(b, s, ROUGH, iterations) for b, s in zip(problem.batches, start.states)])
         plain = near.solved and (not has_kinks(problem) or is_exact(problem, 1e-4 * problem.loss_at(near)))
-        yield Start(problem, near, PLAIN) if plain else Start(problem, start, LOOSE)
+        yield Proposal(problem, near, PLAIN) if plain else Proposal(problem, start, LOOSE)
 
 
 @dataclass(frozen=True)
 class EqualShares:
     """Weights under which every term costs the same, on a tether to the recordings."""
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
-        yield Start(*search.balanced(search.first.equal_shares.values), LOOSE)
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
+        yield Proposal(*search.balanced(search.first.equal_shares.values), LOOSE)
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,6 @@ class Retethered:
 
     repeats: ClassVar[bool] = True
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         if best := search.new_best(self):
             yield search.start_at(best.descent.values, TIGHT, independent=False)

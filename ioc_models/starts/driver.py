@@ -16,7 +16,8 @@ from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import is_exact
 from ioc_models.record import Record
 from ioc_models.starts.first import FirstStarts, sample_of
-from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, Rule, SearchState, Start, has_kinks, values_from
+from ioc_models.starts.given import Start, point_of, values_from
+from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, Proposal, Rule, SearchState, has_kinks
 from ioc_models.starts.seating import reseated, seated
 from ioc_models.starts.transfer import on_grids, regridded_problem
 from ioc_solvers import Array
@@ -60,12 +61,14 @@ def name_of(rule: object) -> str:
     return "".join(f" {c.lower()}" if c.isupper() else c for c in name).replace("_", " ").strip()
 
 
-def _starts_of(rule: Rule, search: SearchState) -> Iterator[Start]:
+def _starts_of(rule: Rule, search: SearchState) -> Iterator[Proposal]:
     proposed = rule(search)
-    for start in [proposed] if isinstance(proposed, Mapping | pd.Series) else proposed or ():
+    for start in [proposed] if isinstance(proposed, Mapping | pd.Series | Start) else proposed or ():
         if isinstance(start, Mapping | pd.Series):
             yield search.start_at(values_from(search.first, dict(start.items())), LOOSE)
         elif isinstance(start, Start):
+            yield Proposal(search.problem, point_of(search.first, start), PLAIN)
+        elif isinstance(start, Proposal):
             yield start
         else:
             raise ModelError(f"The start rule {name_of(rule)!r} gave {start!r}. Yield mappings from names to values.")
@@ -84,7 +87,7 @@ class Driver:
         self._grid_tested: Attempt | None = None
         self._unsolved: Point | None = None
 
-    def _attempt(self, search: SearchState, name: str, start: Start) -> None:
+    def _attempt(self, search: SearchState, name: str, start: Proposal) -> None:
         best, same = search.incumbent and search.incumbent.descent, self._stopping.same
         attempt = start.way.descend(start.problem, start.point, best or None)
         result = attempt.descent
@@ -134,7 +137,7 @@ class Driver:
     def _search(self, search: SearchState, given: Point | None) -> None:
         """A `given` start does not count towards the budget."""
         if given:
-            self._attempt(search, "your start", Start(search.problem, given, PLAIN))
+            self._attempt(search, "your start", Proposal(search.problem, given, PLAIN))
             if self._has_answer(search):
                 return
         tried = idle = 0
@@ -153,7 +156,7 @@ class Driver:
                         return
             if search.incumbent is None and search.round == 0:
                 # IPOPT gets past what stops Newton's method, and can tell that a trial is infeasible.
-                self._attempt(search, "IPOPT", Start(search.problem, search.first.better_solved(ROUGH), PLAIN))
+                self._attempt(search, "IPOPT", Proposal(search.problem, search.first.better_solved(ROUGH), PLAIN))
             if search.incumbent and search.incumbent.descent.settled and search.leaves_only_noise():
                 return
             idle = idle + 1 if before is None or search.least_loss >= before * (1 - self._stopping.same) else 0

@@ -9,7 +9,7 @@ import numpy as np
 from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.values import allowed, equal_shares
 from ioc_models.starts.differences import phase_rates
-from ioc_models.starts.rule import LOOSE, SearchState, Start
+from ioc_models.starts.rule import LOOSE, Proposal, SearchState
 from ioc_models.starts.screening import best_of, promise
 from ioc_solvers import Array
 
@@ -36,7 +36,7 @@ class Frequencies:
         summits = np.flatnonzero((power >= np.append(0, power[:-1])) & (power >= np.append(power[1:], 0)))
         return np.asarray(grid[summits[np.argsort(-power[summits])[: self.peaks]]])
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         problem, centre = search.problem, search.centre
         if problem.unknowns.linear.all() or not (search.new_best(self) or search.round == 0):
             return

@@ -12,7 +12,7 @@ from scipy.stats import qmc
 from ioc_models.outer.limits import tightest_limits
 from ioc_models.problem.values import allowed, equal_shares
 from ioc_models.starts.differences import roots_at, widths
-from ioc_models.starts.rule import LOOSE, TOUCHING, SearchState, Start
+from ioc_models.starts.rule import LOOSE, TOUCHING, Proposal, SearchState
 from ioc_models.starts.screening import best_of, promise
 from ioc_solvers import Array
 
@@ -41,7 +41,7 @@ class Locations:
     widths: tuple[float, float] = (0.03, 0.2)  # of the range
     kept: int = 3
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         problem, centre = search.problem, search.centre
         if problem.unknowns.linear.all() or (search.round > 1 and not search.new_best(self)):
             return

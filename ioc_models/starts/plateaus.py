@@ -12,7 +12,7 @@ from ioc_models.outer.limits import tightest_limits
 from ioc_models.outer.valleys import loose_axes
 from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.values import allowed, equal_shares
-from ioc_models.starts.rule import BARRIER, SearchState, Start
+from ioc_models.starts.rule import BARRIER, Proposal, SearchState
 from ioc_models.starts.screening import best_of, promise
 from ioc_solvers import Array
 
@@ -52,7 +52,7 @@ class Plateaus:
                     yield edge[1:]
                     break
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         if (best := search.new_best(self)) is None:
             return
         problem, values = best.problem, best.descent.values
@@ -60,7 +60,7 @@ class Plateaus:
         if (idle := problem.unknowns.limits & model.column_scales(())[1]).any():
             near = problem.moved(point, np.where(idle, search.first.closed_form.values, values))
             touching = tightest_limits(problem, near, self.margin, np.flatnonzero(idle))
-            yield Start(problem, problem.moved(point, touching), BARRIER, independent=False)
+            yield Proposal(problem, problem.moved(point, touching), BARRIER, independent=False)
         directions = [axis.direction for axis in loose_axes(problem, values, model)]
         directions += [np.max(directions, axis=0)] if len(directions) > 1 else []
         level = promise(problem, _moved(problem, values, 0 * values))[0] if directions else np.inf
@@ -78,7 +78,7 @@ class Magnitudes:
     poor: float = 0.1  # of the total sum of squares
     most: int = 12  # unknowns
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         problem, unknowns, values = search.problem, search.problem.unknowns, search.first.equal_shares.values
         free = unknowns.in_cost & ~(unknowns.linear | unknowns.in_equalities | unknowns.guessed)
         if not free.any() or search.least_loss < self.poor * problem.total_squares:

@@ -64,8 +64,7 @@ def hidden_postures(problem: InverseProblem, *, outputs_only: bool = False) -> d
 
 def _interpolated(batch: Batch, neutral: Array, parameters: Array) -> tuple[Array, bool]:
     direct, recording = batch.direct, batch.recording
-    values = np.empty((len(batch), len(direct.layout.nodes), len(direct.owners)))
-    values[:] = neutral
+    values = direct.guesses(neutral, parameters)
     counts, seen = np.zeros(len(direct.owners)), batch.cells_by_column
     phases = direct.phases_of_nodes(parameters)
     for k, owner in enumerate(direct.owners):
@@ -89,7 +88,9 @@ def _with_pinned_states(batch: Batch, x: Array, parameters: Array) -> Array:
     )
     for owner in np.unique(direct.owner_of[columns]):
         places, own = np.flatnonzero(direct.owner_of == owner), np.flatnonzero(direct.owner_of[columns] == owner)
-        if pinned[:, own].any():  # zero may be where the dynamics stall, and a guess is better
+        if (
+            pinned[:, own].any() and direct.owners[owner].course is None
+        ):  # zero may be where the dynamics stall, and a guess is better
             x[:, places] = pinned[:, own] @ np.array([np.interp(places, columns[own], hat) for hat in np.eye(len(own))])
     return x
 

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ioc_models.errors import ModelError, listed
 from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.outer.continuation import Attempt, Continuation
 from ioc_models.outer.noise import NoiseLearning
 from ioc_models.problem.inverse import InverseProblem, Point
-from ioc_models.problem.values import allowed, equal_shares
+from ioc_models.problem.values import equal_shares
 from ioc_models.starts.first import FirstStarts
+from ioc_models.starts.given import Start
 from ioc_models.starts.reconstruction import hidden_postures, reconstructed
 from ioc_solvers import Array
 
@@ -29,7 +29,7 @@ PLAIN = Continuation()
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class Proposal:
     """Values with trajectories, and the way down from them. Unless `independent`, it builds on the best fit so far."""
 
     problem: InverseProblem
@@ -129,9 +129,9 @@ class SearchState:
             reconstructed(replace(problem, guess=values), hidden_postures(problem), held=True), guess=problem.guess
         )
 
-    def start_at(self, values: Array, way: Continuation, *, independent: bool = True) -> Start:
+    def start_at(self, values: Array, way: Continuation, *, independent: bool = True) -> Proposal:
         problem = self._reconstructed_at(values)
-        return Start(problem, at_recordings(problem, values), way, independent)
+        return Proposal(problem, at_recordings(problem, values), way, independent)
 
     def balanced(self, values: Array) -> tuple[InverseProblem, Point]:
         """With equal shares of the cost on tethered trajectories, since noise inflates what is hidden."""
@@ -149,14 +149,4 @@ def has_kinks(problem: InverseProblem) -> bool:
     return any(batch.family.has_inequalities and not batch.direct.static for batch in problem.batches)
 
 
-Rule: TypeAlias = Callable[[SearchState], "Iterable[Start | Mapping[str, float] | pd.Series[float]]"]
-
-
-def values_from(first: FirstStarts, named: Mapping[Any, float], *, strict: bool = True) -> Array:
-    """Allowed values from names. The closed form gives the rest. Unless `strict`, other names are passed over."""
-    problem, unknowns = first.problem, first.problem.unknowns
-    strangers = [repr(n) for n in named if n not in unknowns.position and all(s.name != n for s in unknowns.symbols)]
-    if strangers and (strict or len(strangers) == len(named)):
-        raise ModelError(f"start names {listed(strangers)}, but the model's unknowns are {listed(unknowns.names, 12)}.")
-    complete = all(np.isfinite(named.get(name, np.nan)) for name in unknowns.names)
-    return allowed(problem, unknowns.from_mapping(named, problem.guess if complete else first.closed_form.values))
+Rule: TypeAlias = Callable[[SearchState], "Iterable[Proposal | Start | Mapping[str, float] | pd.Series[float]]"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ioc_models.outer.limits import tightest_limits
 from ioc_models.problem.values import scattered
-from ioc_models.starts.rule import BARRIER, LOOSE, TIGHT, SearchState, Start
+from ioc_models.starts.rule import BARRIER, LOOSE, TIGHT, Proposal, SearchState
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Scatter:
     spreads: tuple[float, ...] = (0.6, 1.5, 3.0)
     weights: float = 1.8
 
-    def __call__(self, search: SearchState) -> Iterator[Start]:
+    def __call__(self, search: SearchState) -> Iterator[Proposal]:
         problem, random, unknowns = search.problem, search.random, search.problem.unknowns
         middle = search.first.equal_shares.values
         if search.incumbent and search.round % 2:
@@ -28,4 +28,4 @@ class Scatter:
             drawn = scattered(problem, middle, random, (0.0, spread))
             balanced, centre = search.balanced(tightest_limits(problem, problem.at_recordings(drawn)))
             values = scattered(problem, centre.values, random, (self.weights, 0.0))
-            yield Start(balanced, balanced.moved(centre, values), (TIGHT, BARRIER, LOOSE)[turn % 3])
+            yield Proposal(balanced, balanced.moved(centre, values), (TIGHT, BARRIER, LOOSE)[turn % 3])

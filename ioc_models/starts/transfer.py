@@ -62,8 +62,8 @@ def at_phases(recording: Recording, phases: Array) -> Recording:
     )
 
 
-def resampled(old: Batch, state: InnerState, new: Batch) -> Array:
-    """The new transcription's variables that follow the old trajectories, trial for trial."""
+def values_at_nodes(old: Batch, state: InnerState, new: Batch) -> Array:
+    """The old trajectories, by trial, node and owner of the new transcription."""
     direct, nodes = new.direct, new.direct.layout.nodes
     shared = [k for k, owner in enumerate(direct.owners) if owner.name in old.direct.declaration.columns]
     sampler = Sampler(
@@ -71,7 +71,12 @@ def resampled(old: Batch, state: InnerState, new: Batch) -> Array:
     )
     values = np.tile(direct.neutral_values, (len(new), len(nodes), 1))
     values[:, :, shared] = sampler.values(state.iterates.x, state.parameters).reshape(len(new), len(nodes), -1)
-    return direct.variables_from(values, new.parameters, new.owner_scale)
+    return values
+
+
+def resampled(old: Batch, state: InnerState, new: Batch) -> Array:
+    """The new transcription's variables that follow the old trajectories, trial for trial."""
+    return new.direct.variables_from(values_at_nodes(old, state, new), new.parameters, new.owner_scale)
 
 
 def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem, old_point: Point) -> Point:
@@ -93,6 +98,11 @@ def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem,
                 x = (
                     source.iterates.x
                     if old.direct is batch.direct
+                    or (
+                        old.direct.mesh == batch.direct.mesh
+                        and old.direct.declaration is batch.direct.declaration
+                        and old.direct.mesh
+                    )
                     else resampled(old.take(places[known]), source, part)
                 )
                 candidate = replace(state.take(known), iterates=batch.family.start(x))

@@ -34,6 +34,10 @@ _METHODS: dict[str, Any] = {
     kind.__name__: kind for kind in (Search, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
 }
 _POPULATION = ("names", "positions", "positive", "sets", "centre", "deviation", "covariance", "variance", "groups")
+_STEP = (
+    *("name", "outcome", "loss", "iterations", "seconds", "solver", "solver_seconds", "termination"),
+    *("evaluations", "gradients", "hessians", "kkt_error", "trace"),
+)
 _RULES: dict[str, Any] = {type(rule).__name__: type(rule) for rule in Search().starts}
 
 
@@ -50,11 +54,7 @@ def _options(method: object) -> dict[str, Any] | None:
     """The arguments of methods and rules are public, so they keep their names."""
     if isinstance(method, Search):
         rules = [[type(rule).__name__, vars(rule)] for rule in method.starts if type(rule) in _RULES.values()]
-        return (
-            {"starts": rules, "budget": method.budget, "seed": method.seed}
-            if len(rules) == len(method.starts)
-            else None
-        )
+        return vars(method) | {"starts": rules} if len(rules) == len(method.starts) else None
     return vars(method) if type(method) in _METHODS.values() else None
 
 
@@ -136,9 +136,7 @@ def _diagnostics(diagnostics: Diagnostics) -> dict[str, Any]:
         ],
         "identifiability": [known.rank, known.free, known.undetermined, known.trade_offs],
         "uniqueness": unique and [unique.problems, unique.blocks, unique.identifiable, unique.open_slopes],
-        "steps": [
-            [s.name, s.outcome, s.loss, s.iterations, s.seconds, s.solver, s.solver_seconds] for s in diagnostics.steps
-        ],
+        "steps": [[getattr(step, name) for name in _STEP] for step in diagnostics.steps],
     }
 
 
@@ -215,8 +213,9 @@ def fitted(problem: InverseProblem, content: dict[str, Any]) -> Saved:
         Optimality(*map(cell_from_plain, evidence["optimality"])),
         Identifiability(*_tuples(evidence["identifiability"])),
         evidence["uniqueness"] and Uniqueness(*_tuples(evidence["uniqueness"])),
-        tuple(Step(*step) for step in evidence["steps"]),
+        tuple(Step(**dict(zip(_STEP, step))) for step in evidence["steps"]),
         partial(search_cheaper, problem, shown),
+        problem.unknowns.names,
     )
     name = content["method"]["name"]
     method = _method(name, content["method"]["options"])

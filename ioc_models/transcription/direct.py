@@ -1,5 +1,6 @@
 """The direct problem: the one form that everything downstream works on."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
@@ -23,6 +24,16 @@ from ioc_solvers.compiled import Compiled
 
 _MOST_FIRST_PIECES = 64
 _HELD_DEGREE = 3  # of order five, one above RK4
+
+
+def numbered(names: list[str]) -> list[str]:
+    """Names that repeat get a running number."""
+    totals, seen = Counter(names), Counter[str]()
+    labels = []
+    for name in names:
+        labels.append(f"{name}@{seen[name]}" if totals[name] > 1 else name)
+        seen[name] += 1
+    return labels
 
 
 def _continuous_mesh(lowered: Lowered, steps: int) -> Mesh:
@@ -152,6 +163,10 @@ class DirectProblem:
         return DirectProblem(self.declaration, mesh.split(np.full(len(mesh), 2)))
 
     @cached_property
+    def row_names(self) -> list[str]:
+        return numbered([row.label for row in self.rows])
+
+    @cached_property
     def constant_columns(self) -> frozenset[str]:
         """Those that a trajectory has one value of, such as its duration."""
         declaration = self.declaration
@@ -231,6 +246,18 @@ class DirectProblem:
             )
             values.append(phases.get(symbol.name, inside) if np.isnan(symbol.guess) else symbol.guess)
         return np.array(values)
+
+    def guesses(self, neutral: Array, parameters: Array) -> Array:
+        """By trial, node and owner: these values, except where a guess follows the time or the givens."""
+        nodes, varying = self.layout.nodes, [k for k, owner in enumerate(self.owners) if owner.course is not None]
+        values = np.tile(neutral, (len(parameters), len(nodes), 1))
+        if varying:
+            clock = vector(self.declaration.of_kind("phase")) if not self.static else ca.SX.sym("phase")
+            courses = Compiled([clock, self._lowered.parameters], [stack(self.owners[k].course for k in varying)])
+            known = parameters[:, : len(self.parameters)].repeat(len(nodes), axis=0)
+            found = courses(np.tile(nodes, len(parameters))[:, None], known)[0]
+            values[:, :, varying] = found.reshape(len(parameters), len(nodes), -1)
+        return values
 
     def variables_from(self, values: Array, parameters: Array, owner_scale: Array) -> Array:
         """The variables that best follow the owners' values at the layout's nodes."""

@@ -1,14 +1,14 @@
 """The evidence on a fit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from ioc_models.problem.uniqueness import Uniqueness
-from ioc_models.record import Step, entry_point
+from ioc_models.record import Step, entry_point, traced_names
 from ioc_models.verification.cheaper_minima import CheaperMinima
 from ioc_models.verification.identifiability import Identifiability
 
@@ -40,6 +40,7 @@ class Diagnostics:
     uniqueness: Uniqueness | None
     steps: Sequence[Step]
     search: Callable[[], CheaperMinima] = field(repr=False, compare=False)
+    names: Sequence[str] = field(repr=False)
 
     @property
     def forward_error(self) -> "pd.Series[float]":
@@ -49,7 +50,13 @@ class Diagnostics:
     @property
     def record(self) -> pd.DataFrame:
         """What the method did, step by step."""
-        return pd.DataFrame([asdict(step) for step in self.steps])
+        return pd.DataFrame([vars(step) for step in self.steps]).drop(columns="trace")
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """Every iteration of the NLP solver, by the row of its `step` in the record."""
+        rows = [[k, number, *row] for k, step in enumerate(self.steps) for number, row in enumerate(step.trace)]
+        return pd.DataFrame(rows, columns=["step", "iteration", *traced_names(self.names)])
 
     @cached_property
     def cheaper_minima(self) -> CheaperMinima:

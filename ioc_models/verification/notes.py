@@ -62,8 +62,8 @@ def notes_on_doubts(
     notes = []
     if timed_out:
         notes.append(
-            "Unconfirmed: the time limit ended the fit, so these may not be the best values, and the intervals may not "
-            "hold. Raise time_limit, or go on with start=this fit."
+            "Unconfirmed: the time limit or the callback ended the fit, so these may not be the best values, and the "
+            "intervals may not hold. Raise time_limit, or go on with start=this fit."
         )
     elif not confirmed:
         notes.append(

@@ -157,5 +157,6 @@ def verify(answer: Settled) -> Verified:
         uniqueness,
         (),
         partial(search_cheaper, problem, shown),
+        problem.unknowns.names,
     )
     return Verified(problem, point, shown, diagnostics, information)

@@ -1,13 +1,13 @@
 """A nonlinear program, its solution, and what a back end must provide."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from ioc_solvers.arrays import Array
 from ioc_solvers.assembly import Assembly, Derivatives
 
-Status = Literal["solved", "infeasible", "limit", "failed"]
+Status = Literal["solved", "infeasible", "limit", "stopped", "failed"]
 
 
 class SolverError(RuntimeError):
@@ -25,6 +25,17 @@ class ExternalCost(Protocol):
     def hessian(self, x: Array) -> Array: ...
 
 
+@dataclass(frozen=True, eq=False)
+class Iteration:
+    """`cost` and `x` are in the original units, and the two errors in scaled ones. What is not known is NaN."""
+
+    cost: float
+    infeasibility: float
+    stationarity: float
+    seconds: float
+    x: Array
+
+
 @dataclass(frozen=True)
 class Block:
     """A name for consecutive variables or rows: one label along each axis."""
@@ -39,6 +50,7 @@ class Nlp:
 
     The scales are typical magnitudes. A back end divides by them and reports in the original units.
     An external cost needs an assembly with a dense Hessian.
+    `observer` is shown every iteration, where the back end allows it, and stops the solver by returning true.
     """
 
     assembly: Assembly
@@ -52,6 +64,7 @@ class Nlp:
     external: ExternalCost | None = None
     variable_blocks: Sequence[Block] = ()
     row_blocks: Sequence[Block] = ()
+    observer: Callable[[Iteration], bool] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +86,8 @@ class Solution:
     iterations: int
     seconds: float
     solver: str
+    evaluations: tuple[int, int, int] = (0, 0, 0)  # of the functions, their first and their second derivatives
+    kkt_error: float = float("nan")  # in scaled units, measured alike for every back end
 
 
 class Solver(Protocol):

@@ -34,10 +34,14 @@ class UnsupportedOperationError(ValueError):
 
 @dataclass(frozen=True)
 class Tape:
-    """Each step is `("input", position)`, `("const", value)` or an operation with the steps that it reads."""
+    """Each step is `("input", position)`, `("const", value)` or an operation with the steps that it reads.
+
+    Entry j of a call of the k-th of `functions` is the operation "call k j".
+    """
 
     steps: Sequence[Sequence[Any]]
     outputs: Sequence[int]
+    functions: Sequence[ca.Function] = ()
 
     @classmethod
     def record(cls, inputs: ca.SX, outputs: ca.SX) -> "Tape":
@@ -51,11 +55,22 @@ class Tape:
         steps: list[tuple[Any, ...]] = []
         holder: dict[int, int] = {}  # CasADi reuses its work slots; a tape gives each value its own step
         results = [0] * first_out[-1]
+        called: dict[int, ca.Function] = {}
+        nodes = None
         for k in range(function.n_instructions()):
             code, reads = function.instruction_id(k), function.instruction_input(k)
             writes = function.instruction_output(k)
             if code == ca.OP_OUTPUT:
                 results[first_out[writes[0]] + writes[1]] = holder[reads[0]]
+                continue
+            if code == ca.OP_CALL:
+                nodes = function.instructions_sx() if nodes is None else nodes
+                other = nodes[k].which_function()
+                called.setdefault(hash(other), other)
+                operands = [holder[slot] for slot in reads]
+                for entry, slot in enumerate(writes):
+                    steps.append((f"call {list(called).index(hash(other))} {entry}", *operands))
+                    holder[slot] = len(steps) - 1
                 continue
             if code == ca.OP_INPUT:
                 steps.append(("input", first_in[reads[0]] + reads[1]))
@@ -64,9 +79,9 @@ class Tape:
             elif code in _NAMES:
                 steps.append((_NAMES[code], *(holder[slot] for slot in reads)))
             else:
-                raise UnsupportedOperationError("a call to a compiled or external function")
+                raise UnsupportedOperationError("an operation that is no arithmetic")
             holder[writes[0]] = len(steps) - 1
-        return cls(steps, results)
+        return cls(steps, results, list(called.values()))
 
     def without_repeats(self) -> "Tape":
         """With each distinct step once. Differentiation repeats many."""
@@ -75,7 +90,7 @@ class Tape:
         for step in self.steps:
             key = tuple(step) if step[0] in ("input", "const") else (step[0], *[places[k] for k in step[1:]])
             places.append(distinct.setdefault(key, len(distinct)))
-        return Tape(list(distinct), [places[output] for output in self.outputs])
+        return Tape(list(distinct), [places[output] for output in self.outputs], self.functions)
 
     def uses(self) -> list[int]:
         """How often each step's value is read."""
@@ -105,5 +120,5 @@ class Tape:
                 value = arithmetic[name](*[values[operand] for operand in operands])
                 values.append(keep(len(values), value) if keep else value)
             else:
-                raise UnsupportedOperationError(name)
+                raise UnsupportedOperationError("a call to a function" if name.startswith("call") else name)
         return [values[output] for output in self.outputs]

@@ -108,9 +108,44 @@ def test_ctrl_c(any_solver, interruptible):
         timer.cancel()
 
 
-def test_other_casadi_solver():
-    solution = CasadiSolver("sqpmethod").solve(hock_schittkowski_71(), Iterate(np.array([1, 4.7, 3.8, 1.4])))
+@pytest.mark.parametrize("scale", [1.0, 3.0])
+@pytest.mark.parametrize("name", ["sqpmethod", "qrsqp", "fatrop", "uno", "sleqp", "bonmin", "alpaqa"])
+def test_other_casadi_solvers(name, scale, capfd):
+    solution = CasadiSolver(name).solve(hock_schittkowski_71(scale), Iterate(np.array([1.1, 4.7, 3.8, 1.4])))
+    assert solution.status == "solved"
+    np.testing.assert_allclose(solution.iterate.x, OPTIMUM, atol=1e-3 if name == "alpaqa" else 1e-5)
+    if name != "bonmin":  # it returns no multipliers
+        np.testing.assert_allclose(solution.iterate.multipliers, [-0.55229366, 0.16146856], atol=1e-3)
+    assert name in ("qrsqp", "sleqp", "bonmin") or capfd.readouterr() == ("", "")
+    infeasible = replace(hock_schittkowski_71(), row_lower=np.array([700.0, 40]))
+    assert name == "alpaqa" or CasadiSolver(name).solve(infeasible, START).status != "solved"
+
+
+def test_every_iteration_is_shown_and_counted(any_solver):
+    seen = []
+    solution = any_solver(max_iter=np.int64(50)).solve(replace(hock_schittkowski_71(2.0), observer=seen.append), START)
+    assert len(seen) == solution.iterations + 1
+    assert seen[-1].cost == pytest.approx(solution.cost)
+    assert seen[-1].stationarity < 1e-8 < seen[0].stationarity
+    assert solution.kkt_error < 1e-8
+    assert min(solution.evaluations) >= solution.iterations
+
+
+def test_a_linear_solver_that_is_missing(any_solver):
+    with pytest.raises(SolverError):
+        any_solver(linear_solver="pardiso", pardisolib="absent").solve(hock_schittkowski_71(), START)
+
+
+@pytest.mark.parametrize("name", ["ipopt_v2", "appsi_ipopt"])
+def test_pyomos_other_interfaces(name):
+    solution = PyomoSolver(name).solve(hock_schittkowski_71(), START)
+    assert (solution.status, solution.iterations > 3) == ("solved", True)
     np.testing.assert_allclose(solution.iterate.x, OPTIMUM, atol=1e-6)
+    with pytest.raises(SolverError):
+        PyomoSolver(name, max_itr=3).solve(hock_schittkowski_71(), START)
+
+
+def test_a_casadi_solver_that_is_missing():
     with pytest.raises(SolverError, match="nonesuch"):
         CasadiSolver("nonesuch").solve(hock_schittkowski_71(), START)
 

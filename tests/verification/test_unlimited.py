@@ -12,9 +12,8 @@ BODY = ["Jx", "Jy", "Jz", "arm"]
 @pytest.mark.parametrize(("seed", "exact_start"), [(4, True), (204, False)])
 def test_a_valley_is_followed_and_its_unknowns_are_undetermined(seed, exact_start):
     data = noisy(QUADROTOR.simulate(), QUADROTOR.columns, 0.02, seed, exact_start)
-    noise = (0.02 * QUADROTOR.simulate()[list(QUADROTOR.columns)].std()).clip(1e-6)
-    fit = ioc.fit(QUADROTOR.model(), data, noise=noise)
-    held = ioc.fit(QUADROTOR.model(known=["Jz", "arm"]), data, noise=noise)
+    fit = ioc.fit(QUADROTOR.model(), data, loss=lambda r: r**2)
+    held = ioc.fit(QUADROTOR.model(known=["Jz", "arm"]), data, loss=lambda r: r**2)
     assert fit.diagnostics.loss < held.diagnostics.loss
     assert fit.estimates[BODY].isna().all()
     assert fit.values["arm"] / fit.values["Jx"] == pytest.approx(0.4, rel=0.02)

@@ -1,10 +1,12 @@
 """IPOPT through cyipopt."""
 
-import time
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ioc_solvers.arrays import Array
 from ioc_solvers.backends.options import described, ipopt_options, loaded_ipopt, status_of
 from ioc_solvers.backends.scaled import ScaledNlp
 from ioc_solvers.nlp import Iterate, Nlp, Solution, SolverError
@@ -12,10 +14,32 @@ from ioc_solvers.nlp import Iterate, Nlp, Solution, SolverError
 
 class _CountingNlp(ScaledNlp):
     iterations = 0
+    problem: Any = None
 
-    def intermediate(self, _mode: int, iteration: int, *_: float) -> bool:
+    def intermediate(self, restoring: int, iteration: int, *_: float) -> bool:
         self.iterations = iteration
-        return self.error is None
+        now = self.problem.get_current_iterate() if self.nlp.observer and not restoring else None
+        return self.goes_on(*_primal_dual(now)) if now else self.error is None
+
+
+class _Counted:
+    """What cyipopt calls, with a count of each method."""
+
+    def __init__(self, scaled: ScaledNlp) -> None:
+        self._scaled, self.counts = scaled, Counter[str]()
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._scaled, name)
+
+        def counted(*arguments: Any) -> Any:
+            self.counts[name] += 1
+            return method(*arguments)
+
+        return counted
+
+
+def _primal_dual(info: dict[str, Array]) -> tuple[Array, Array, Array]:
+    return info["x"], info["mult_g"], info["mult_x_U"] - info["mult_x_L"]
 
 
 class Cyipopt:
@@ -35,12 +59,12 @@ class Cyipopt:
                 "cyipopt is not installed. On Linux, run `python -m ioc_solvers.install_cyipopt`; "
                 "anywhere, `conda install -c conda-forge cyipopt`."
             ) from error
-        began = time.perf_counter()
         scaled = _CountingNlp(nlp)
-        problem = cyipopt.Problem(
+        counted = _Counted(scaled)
+        problem = scaled.problem = cyipopt.Problem(
             nlp.assembly.size,
             nlp.assembly.row_count,
-            scaled,
+            counted,
             scaled.lower,
             scaled.upper,
             scaled.row_lower,
@@ -51,14 +75,13 @@ class Cyipopt:
         x, multipliers, bounds = scaled.scale(start)
         with scaled.solving():
             x, info = problem.solve(x, list(multipliers), list(np.maximum(-bounds, 0)), list(np.maximum(bounds, 0)))
-        message = info["status_msg"].decode()
-        return Solution(
-            scaled.unscale(x, info["mult_g"], info["mult_x_U"] - info["mult_x_L"]),
-            float(info["obj_val"]) * nlp.cost_scale,
-            "solved" if info["status"] in (0, 1, 3, 6) else status_of(message),
+        message, counts = info["status_msg"].decode(), counted.counts
+        return scaled.solution(
+            _primal_dual(info),
+            lambda error: "solved" if info["status"] in (0, 1, 6) else status_of(message, error),
             message,
             scaled.iterations,
-            time.perf_counter() - began,
+            (counts["objective"], counts["gradient"], counts["hessian"]),
             loaded_ipopt(f"cyipopt {cyipopt.__version__}"),
         )
 

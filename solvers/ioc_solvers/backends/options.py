@@ -5,7 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ioc_solvers.nlp import Iterate, Nlp, Status
+import numpy as np
+
+from ioc_solvers.nlp import Iterate, Nlp, SolverError, Status
 
 _DEFAULTS: dict[str, Any] = {
     "print_level": 0,
@@ -48,18 +50,27 @@ _EXTERNAL: dict[str, Any] = {
 
 def ipopt_options(nlp: Nlp, start: Iterate, chosen: Mapping[str, Any]) -> dict[str, Any]:
     warm, external = _WARM if start.multipliers is not None else {}, _EXTERNAL if nlp.external else {}
-    return {**_DEFAULTS, **warm, **external, **chosen}
+    return {**_DEFAULTS, **warm, **external, **plain(chosen)}
 
 
-def status_of(message: str) -> Status:
+def status_of(message: str, kkt_error: float) -> Status:
     """Each interface words IPOPT's return codes differently, but with the same key words."""
     words = message.lower().replace("_", " ")
-    if "maximum" in words or "max num" in words:
+    if "invalid option" in words:
+        raise SolverError(f"IPOPT refuses one of its options ({message}). A linear_solver such as ma57 needs HSL.")
+    if any(word in words for word in ("maximum", "max num", "limit", "exceeded")):
         return "limit"
     if "infeasib" in words:
         return "infeasible"
-    solved = ("succe", "acceptable", "optimal solution", "feasible point", "too small", "very little progress")
+    if "too small" in words or "very little progress" in words:  # at the optimum, or on a badly scaled problem
+        return "solved" if kkt_error < 1e-6 else "failed"
+    solved = ("succe", "acceptable", "optimal solution", "feasible point")
     return "solved" if any(word in words for word in solved) and "restoration" not in words else "failed"
+
+
+def plain(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Solvers take Python's own numbers, and not NumPy's."""
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
 
 
 def described(kind: str, options: Mapping[str, Any], *names: str) -> str:

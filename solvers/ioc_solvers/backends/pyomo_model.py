@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,56 +11,11 @@ import numpy as np
 import pyomo.environ as pyo
 
 from ioc_solvers.arrays import Array
+from ioc_solvers.backends.pyomo_arithmetic import ARITHMETIC, nameable
 from ioc_solvers.nlp import Block, Nlp, SolverError
 from ioc_solvers.tape import Tape, UnsupportedOperationError
 
-
-def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
-    if isinstance(condition, bool):
-        return then if condition else otherwise
-    return pyo.Expr_if(IF=condition, THEN=then, ELSE=otherwise)
-
-
-def _sign(a: Any) -> Any:
-    return _choose(a <= 0, _choose(a >= 0, 0.0, -1.0), 1.0)
-
-
-def _atan2(y: Any, x: Any) -> Any:
-    if isinstance(y, float) and isinstance(x, float):
-        return math.atan2(y, x)
-    # The half-angle form is smooth everywhere but on the cut, as atan2 is.
-    return 2 * pyo.atan(y / (pyo.sqrt(x**2 + y**2) + x))
-
-
-# Comparisons give 0 or 1, as in CasADi. Branches become Expr_if, which solvers that read NL files differentiate.
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "const": float,
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "pow")},
-    **{name: getattr(pyo, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan")},
-    **{name: getattr(pyo, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    "div": operator.truediv,
-    "constpow": operator.pow,
-    "fabs": abs,
-    "sq": lambda a: a**2,
-    "twice": lambda a: 2 * a,
-    "inv": lambda a: 1 / a,
-    "log1p": lambda a: pyo.log(1 + a),
-    "expm1": lambda a: pyo.exp(a) - 1,
-    "hypot": lambda a, b: pyo.sqrt(a**2 + b**2),
-    "atan2": _atan2,
-    "sign": _sign,
-    "copysign": lambda a, b: _choose(b >= 0, abs(a), -abs(a)),
-    "fmin": lambda a, b: (a + b - abs(a - b)) / 2,
-    "fmax": lambda a, b: (a + b + abs(a - b)) / 2,
-    "le": lambda a, b: _choose(a <= b, 1.0, 0.0),
-    "lt": lambda a, b: _choose(b <= a, 0.0, 1.0),
-    "eq": lambda a, b: _choose(a == b, 1.0, 0.0),
-    "ne": lambda a, b: _choose(a == b, 0.0, 1.0),
-    "not": lambda a: _choose(a == 0, 1.0, 0.0),
-    "and": lambda a, b: _choose(a * b == 0, 0.0, 1.0),
-    "or": lambda a, b: _choose(abs(a) + abs(b) == 0, 0.0, 1.0),
-    "if_else_zero": lambda condition, a: _choose(condition == 0, 0.0, a),
-}
+_SUFFIXES = ("slack", "dual", "rc")  # names that Pyomo's solvers take for their own
 
 
 @dataclass(frozen=True)
@@ -83,7 +37,7 @@ def _components(model: Any, blocks: Sequence[Block], kind: Any, whole: Block) ->
         keys = list(itertools.product(*block.labels)) if len(block.labels) > 1 else list(block.labels[0])
         if keys:
             name = block.name
-            while hasattr(model, name):
+            while hasattr(model, name) or name in _SUFFIXES:
                 name += "_"
             model.add_component(name, kind(keys))
             places += [(model.component(name), key) for key in keys]
@@ -123,13 +77,13 @@ def to_pyomo(nlp: Nlp, x: Array) -> PyomoModel:
                 ca.vertcat(kernel.variables, kernel.data), ca.vertcat(kernel.cost, kernel.rows)
             ).without_repeats()
 
-            def keep(step: int, value: Any, uses: list[int] = tape.uses()) -> Any:  # noqa: B008
-                if uses[step] < 2 or isinstance(value, int | float) or not value.is_expression_type():
+            def keep(step: int, value: Any, named: list[bool] = nameable(tape)) -> Any:  # noqa: B008
+                if not named[step] or isinstance(value, int | float) or not value.is_expression_type():
                     return value
                 return model.shared.add(next(names), value)
 
             for picked, data, targets in zip(pattern.variables.tolist(), pattern.data.tolist(), pattern.rows.tolist()):
-                cost, *values = tape.replay([variables[k] for k in picked] + data, _ARITHMETIC, keep)
+                cost, *values = tape.replay([variables[k] for k in picked] + data, ARITHMETIC, keep)
                 costs.append(cost)
                 for target, value in zip(targets, values):
                     terms[target].append(value)

@@ -1,5 +1,6 @@
 """An NLP as the callbacks that an in-process solver calls, in scaled units."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,8 +9,8 @@ import numpy as np
 
 from ioc_solvers.arrays import Array
 from ioc_solvers.assembly import Derivatives
-from ioc_solvers.interrupts import interruptible
-from ioc_solvers.nlp import Iterate, Nlp
+from ioc_solvers.interrupts import check, interruptible
+from ioc_solvers.nlp import Iterate, Iteration, Nlp, Solution, Status
 
 _NO_PARAMETERS = np.zeros((1, 0))
 
@@ -26,6 +27,7 @@ class ScaledNlp:
         self._values: tuple[Array, float, Array] | None = None
         self._first: tuple[Array, Derivatives] | None = None
         self.error: BaseException | None = None
+        self.stopped, self._began = False, time.perf_counter()
 
     @cached_property
     def _hessian_factor(self) -> Array:
@@ -40,15 +42,57 @@ class ScaledNlp:
             self._first = (start.x / nlp.scale, start.derivatives)
         return start.x / nlp.scale, rows * nlp.row_scale / nlp.cost_scale, bounds * nlp.scale / nlp.cost_scale
 
+    def errors(self, x: Array, multipliers: Array, bound_multipliers: Array) -> tuple[float, float, float]:
+        """The largest violation of feasibility, of stationarity and of complementarity."""
+        slopes = self.nlp.assembly.transposed_times(self.jacobian(x)[None], multipliers[None])[0]
+        values, duals = (
+            np.append(self._first_at(x).rows[0] / self.nlp.row_scale, x),
+            np.append(multipliers, bound_multipliers),
+        )
+        below, above = values - np.append(self.row_lower, self.lower), np.append(self.row_upper, self.upper) - values
+        return (
+            max(0.0, -float(np.minimum(below, above).min())),
+            float(np.abs(self.gradient(x) + slopes + bound_multipliers).max()),
+            float(np.abs(duals * np.minimum(np.where(duals > 0, above, below), 1.0)).max()),
+        )
+
     def is_optimal(self, start: Iterate, tolerance: float) -> bool:
         """Whether a primal-dual start is feasible and stationary already."""
-        if start.multipliers is None or start.derivatives is None:
-            return False
-        nlp, at = self.nlp, start.derivatives
-        slopes = at.gradient[0] + nlp.assembly.transposed_times(at.jacobian, start.multipliers[None])[0]
-        slopes = np.abs(slopes + start.bound_multipliers) * nlp.scale / nlp.cost_scale
-        excess = np.maximum(nlp.row_lower - at.rows[0], at.rows[0] - nlp.row_upper) / nlp.row_scale
-        return bool(np.append(slopes, excess).max() <= tolerance)
+        known = start.multipliers is not None and start.derivatives is not None
+        return known and max(self.errors(*self.scale(start))[:2]) <= tolerance
+
+    def goes_on(self, x: Array, multipliers: Array, bound_multipliers: Array) -> bool:
+        """Shows an iteration to the observer."""
+
+        def show() -> None:
+            check()
+            if self.nlp.observer:
+                infeasibility, stationarity, _ = self.errors(x, multipliers, bound_multipliers)
+                cost, seconds = self.objective(x) * self.nlp.cost_scale, time.perf_counter() - self._began
+                self.stopped = self.stopped or self.nlp.observer(
+                    Iteration(cost, infeasibility, stationarity, seconds, x * self.nlp.scale)
+                )
+
+        return self.guarded(show) and not self.stopped
+
+    def solution(
+        self,
+        result: tuple[Array, Array, Array],
+        status: Callable[[float], Status],
+        message: str,
+        iterations: int,
+        evaluations: tuple[int, int, int],
+        solver: str,
+    ) -> Solution:
+        """From the scaled variables and multipliers. `status` is told their KKT error."""
+        seconds = time.perf_counter() - self._began
+        with np.errstate(all="ignore"):
+            errors, cost = self.errors(*result), self.objective(result[0]) * self.nlp.cost_scale
+        error = float(np.max(errors))
+        outcome = "stopped" if self.stopped else status(error)
+        if outcome == "solved" and not (errors[0] < 1e-2 and np.isfinite(cost)):  # some call a dead end a success
+            outcome, message = "failed", f"{message}, at an infeasible point"
+        return Solution(self.unscale(*result), cost, outcome, message, iterations, seconds, solver, evaluations, error)
 
     def unscale(self, x: Array, multipliers: Array, bound_multipliers: Array) -> Iterate:
         nlp = self.nlp
