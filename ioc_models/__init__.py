@@ -18,6 +18,7 @@ from ioc_models.declaration.transcriptions import BSplinePath, Collocation, Disc
 from ioc_models.errors import DataError, FitError, ModelError, TrustWarning
 from ioc_models.fitting import fit
 from ioc_models.formulation.trial import Trial
+from ioc_models.interop.opti import from_opti
 from ioc_models.interop.pyomo_bridge import from_pyomo, to_pyomo
 from ioc_models.methods.additive import ANIO, NOP
 from ioc_models.methods.bilevel import Bilevel
@@ -25,6 +26,7 @@ from ioc_models.methods.kkt_residual import KKTResidual
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
 from ioc_models.methods.search import Search
+from ioc_models.methods.suboptimality import Suboptimality
 from ioc_models.problem.losses import Huber
 from ioc_models.reporting import plots
 from ioc_models.reporting.singularity import singularity_map
@@ -63,6 +65,7 @@ __all__ = [
     "SolverError",
     "Start",
     "Static",
+    "Suboptimality",
     "Trajectory",
     "Trial",
     "TrustWarning",
@@ -75,6 +78,7 @@ __all__ = [
     "cross_validate",
     "cut_movement",
     "fit",
+    "from_opti",
     "from_pyomo",
     "library",
     "load",

@@ -12,8 +12,6 @@ import pandas as pd
 
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
-from ioc_models.declaration.record import Declaration
-from ioc_models.declaration.text import are_alike
 from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
 from ioc_models.formulation.protocol import Formulation
@@ -27,20 +25,18 @@ from ioc_models.methods.method import Callback, Estimate, Job, Method
 from ioc_models.methods.search import Search
 from ioc_models.methods.settling import settled
 from ioc_models.problem.binding import Noise, bind
-from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.pooling import for_new_groups, is_pooled
-from ioc_models.problem.values import allowed
 from ioc_models.record import Record, entry_point
 from ioc_models.result import Fit
 from ioc_models.starts.branches import on_best_branch
 from ioc_models.starts.differences import with_central_guesses
 from ioc_models.starts.first import FirstStarts
 from ioc_models.starts.given import Start, point_of, values_from
-from ioc_models.starts.reconstruction import hidden_postures, reconstructed
+from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.starts.rule import Proposal, Rule, SearchState
 from ioc_models.starts.transfer import carried
-from ioc_models.transcription.mesh import Mesh
+from ioc_models.starts.updating import meshes_from, updated
 from ioc_models.verification.units import rescalings
 from ioc_models.verification.verdict import Verified, verify
 from ioc_solvers import Solver, SolverError
@@ -111,23 +107,6 @@ def _started(job: Job, start: AnyStart) -> Job:
     return job
 
 
-def _updating(pairs: Sequence[tuple[Declaration, pd.DataFrame]], earlier: Fit) -> list[Mesh | None]:
-    """The meshes of an earlier fit of the same models, and otherwise none."""
-    directs = [experiment.direct for experiment in earlier.verified.problem.experiments]
-    same = len(directs) == len(pairs) and all(are_alike(d.declaration, pair[0]) for d, pair in zip(directs, pairs))
-    return [direct.mesh for direct in directs] if same else []
-
-
-def _as_before(bound: InverseProblem, earlier: Fit) -> InverseProblem:
-    """With what an earlier fit learned, in place of the search for it."""
-    old = earlier.verified.problem
-    guess = allowed(bound, bound.unknowns.from_mapping(earlier.values.to_dict(), bound.guess))  # type: ignore[arg-type]
-    problem = reconstructed(replace(bound, guess=guess), hidden_postures(old), held=True)
-    problem = problem if problem.stated_noise else problem.with_noise(problem.noise | old.noise)
-    estimated = {batch.experiment: batch.estimated for batch in old.batches}
-    return replace(problem, batches=[replace(b, estimated=estimated[b.experiment]) for b in problem.batches])
-
-
 @entry_point()
 def prepare(
     experiments: Sequence[tuple[Model, pd.DataFrame]],
@@ -144,16 +123,18 @@ def prepare(
     record, rules = record or Record(), getattr(method, "rules", ShapeRules())
     pairs = [(model.declaration(), frame.copy()) for model, frame in experiments]
     screened = loss is None and (method is None or isinstance(method, Search))
-    meshes = _updating(pairs, start) if trusted and isinstance(start, Fit) else []
+    meshes = (
+        meshes_from(start.verified.problem, [pair[0] for pair in pairs]) if trusted and isinstance(start, Fit) else []
+    )
     bound = bind(pairs, noise, None if loss is None else Loss(loss), meshes, screened=screened)
     if is_pooled(bound) and (solver or not (method is None or isinstance(method, Search))):
         raise ModelError("pool=True needs the default method and its own solver. Leave those out, or drop pool=.")
     if meshes and isinstance(start, Fit):
-        problem = _as_before(bound, start)
-    else:
-        problem = on_best_branch(with_central_guesses(reconstructed(bound)))
+        problem, point = updated(bound, start.verified.problem, start.verified.point)
+        return Job(FirstStarts(problem), solver, record, point, trusted=True, has_final_grid=True)
+    problem = on_best_branch(with_central_guesses(reconstructed(bound)))
     first = FirstStarts(*with_shape_rules(problem, rules)) if problem.unknowns.free_forms else FirstStarts(problem)
-    return _started(Job(first, solver, record, trusted=trusted, has_final_grid=bool(meshes)), start)
+    return _started(Job(first, solver, record, trusted=trusted), start)
 
 
 @entry_point()

@@ -15,8 +15,10 @@ from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import FitError, ModelError, TrustWarning, listed
 from ioc_models.inference.groups import Groups, checked_label, groups_by
 from ioc_models.inference.profiles import Profile, profile_of
+from ioc_models.inference.ranges import Ranges
 from ioc_models.inference.rivals import Rival, rival_of
 from ioc_models.inference.uncertainty import Uncertainty, checked_level, differing_label, uncertainty_of
+from ioc_models.outer.polyhedra import is_inverse_linear_program
 from ioc_models.problem.values import renormalised
 from ioc_models.record import entry_point
 from ioc_models.reporting import plots
@@ -130,7 +132,17 @@ class Fit:
             if refused := {name: where for name, where in undetermined.items() if name in recorded}:
                 raise FitError(refusal(refused, self.diagnostics.identifiability.undetermined), self)
             table[:, [name in undetermined for name in names]] = np.nan
+        ambiguous = self._ranges.changing_rows(solved, names) if self._ranges else np.zeros(len(table), bool)
+        table[ambiguous & check] = np.nan
         frame = written(solved.experiment, names, table)
+        if self._ranges:
+            frame.attrs["ambiguous"] = rows = frame.index[ambiguous].tolist()
+            if rows and check:
+                message = (
+                    f"Rows {listed(rows)} are NaN, since they change among the values that fit equally well. They are "
+                    'listed in .attrs["ambiguous"], and check=False predicts them from the centre of those values.'
+                )
+                warnings.warn(message, TrustWarning, stacklevel=3)
         frame = with_chosen_times(solved.experiment, frame) if on_grid else frame
         if self.verified.problem.unknowns.free_forms:
             frame.attrs["outside"] = outside = frame.index[self.terms.outside(frame).to_numpy()].tolist()
@@ -196,15 +208,28 @@ class Fit:
     def _rival(self) -> Rival | None:
         return rival_of(self.verified, richer=self.method_name == "Search")
 
+    @cached_property
     @entry_point()
-    def _wald(self, level: float, by: str | None) -> pd.DataFrame:
+    def _ranges(self) -> Ranges | None:
+        verified = self.verified
+        is_open = verified.point.solved and self.diagnostics.identifiability.undetermined
+        return Ranges(verified) if is_open and is_inverse_linear_program(verified.problem) else None
+
+    @entry_point()
+    def _wald(self, level: float, by: str | None, most: int | None = None) -> pd.DataFrame:
+        """A linear program's open weights get their ranges, up to the first `most`."""
         estimates, restrictions = self.estimates, self.verified.problem.restrictions
         half, values = self._uncertainty(by).half_width(level), self.verified.point.values
         other = estimates + (self._rival.shift if self._rival else 0.0)
         ends = {"lower": np.minimum(estimates, other) - half, "upper": np.maximum(estimates, other) + half}
-        return pd.DataFrame(
-            {k: restrictions.clipped(values, np.asarray(end)) for k, end in ends.items()}, estimates.index
-        )
+        table = np.column_stack([restrictions.clipped(values, np.asarray(end)) for end in ends.values()])
+        if (
+            self._ranges
+            and (positions := np.flatnonzero(estimates.isna() & self.verified.problem.unknowns.linear)[:most]).size
+        ):
+            table[positions] = self._ranges.of(positions) + np.outer(half[positions], [-1, 1])
+            table[positions] = table.clip(restrictions.lower[:, None], restrictions.upper[:, None])[positions]
+        return pd.DataFrame(table, estimates.index, list(ends))
 
     @entry_point()
     def intervals(
@@ -222,7 +247,7 @@ class Fit:
         if method == "profile":
             profiles = [self.profile(name, level, by=by) for name in table.index]
             table = pd.DataFrame([(p.lower, p.upper) for p in profiles], table.index, table.columns)
-        if uncertainty.caution:
+        if uncertainty.caution and self.diagnostics.identifiability.rank:
             warnings.warn(uncertainty.caution, TrustWarning, stacklevel=2)
         return table
 

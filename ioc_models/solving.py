@@ -13,7 +13,7 @@ from ioc_models.data.matching import matched_cells, unrecorded_matches
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.record import Declaration
 from ioc_models.declaration.text import are_alike
-from ioc_models.errors import DataError, ModelError, listed
+from ioc_models.errors import DataError, FitError, ModelError, listed
 from ioc_models.inner.minima import solve_cold
 from ioc_models.inner.solves import strictly, warm_solve
 from ioc_models.outer.meshes import resolved
@@ -97,4 +97,10 @@ def solve(
     found = find_columns(experiment.frame.columns, declaration.names)
     wanted = {*found, *declaration.visible_columns}
     names = [name for name in declaration.columns if name in wanted]
-    return with_chosen_times(experiment, written(experiment, names, solved.columns(names)))
+    table = solved.columns(names)
+    if np.isnan(table).all(axis=1).any() and declaration.transcription is None:
+        rows = experiment.recording.named(np.flatnonzero(np.isnan(table).all(axis=1)))
+        raise FitError(
+            f"The direct problem has no strict minimum in {rows}: its cost is flat. Add a cost or a constraint."
+        )
+    return with_chosen_times(experiment, written(experiment, names, table))

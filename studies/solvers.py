@@ -1,4 +1,7 @@
-"""Methods by back ends on simulated data with 2% noise, with performance profiles."""
+"""One-level, NOP and projection on six solvers, without presolve or polish, on simulated data with 2% noise.
+
+The one-level problems are the scoreboard's, on their first grids. Every solver gets the same start and time.
+"""
 
 from functools import partial
 
@@ -8,78 +11,70 @@ from matplotlib import pyplot as plt
 
 import ioc_models as ioc
 from studies import arms, force_sharing, output
-from studies.problems import CAR, CARTPOLE, OSCILLATOR, PENDULUM, noisy
+from studies.problems import noisy
+from studies.scoreboard.problem import problems
 
-SOLVERS = {"CasADi": ioc.Ipopt(), "cyipopt": ioc.Cyipopt(), "Pyomo": ioc.PyomoSolver("ipopt")}
-GENERAL = [ioc.OneLevel(), ioc.Bilevel()]
+SOLVERS = {
+    "IPOPT": ioc.Ipopt(),
+    "cyipopt": ioc.Cyipopt(),
+    "IPOPT by Pyomo": ioc.PyomoSolver("ipopt", max_cpu_time=10),
+    "IPOPT, BFGS": ioc.Ipopt(hessian_approximation="limited-memory", tol=1e-7),
+    "sqpmethod": ioc.CasadiSolver(
+        "sqpmethod",
+        max_iter=30,
+        qpsol_options={
+            "max_iter": 50,
+            "print_header": False,
+            "print_iter": False,
+            "print_info": False,
+            "error_on_fail": False,
+        },
+    ),
+    "uno": ioc.CasadiSolver("uno", uno={"preset": "ipopt", "time_limit": 10.0}),
+}
+RAW = {"presolve": False, "polish": False}
+SCOREBOARD = "commute,household,dispatch,portfolio,reformer,crane,cantilever,fishery,two_arms,hoist"
 
 
-def cases():
-    for problem in (PENDULUM, CARTPOLE, OSCILLATOR, CAR):
-        yield problem.name, problem.model(), problem.simulate(), problem.columns, GENERAL
-    model = arms.two_bar()
-    yield (
-        "two-bar arm",
-        model,
-        ioc.solve(model, {"shoulder": 0.5, "elbow": 0.5}),
-        arms.JOINTS,
-        [*GENERAL, ioc.Projection()],
-    )
-    yield (
-        "force sharing",
-        force_sharing.model(ioc.Polynomial(4)),
-        force_sharing.main_points(),
-        force_sharing.NAMES,
-        [*GENERAL, ioc.NOP()],
-    )
+def recorded(problem, seed):
+    random = np.random.default_rng(seed)
+    return problem.noisy(problem.record(random)[1], random)
 
 
-def profiles(runs):
-    """Dolan and Moré's: the share of problems that each pair solves within a factor of the fastest."""
-    seconds = runs.assign(seconds=runs["seconds"].where(runs["verdict"] == "ok", np.inf))
-    table = seconds[seconds["method"].isin(["OneLevel", "Bilevel"])].pivot(
-        index=["problem", "seed"], columns=["method", "solver"], values="seconds"
-    )
-    picture, panel = plt.subplots(figsize=(7, 4.5), layout="constrained")
-    for (method, solver), ratios in table.div(table.min(axis=1), axis=0).items():
-        finite = np.sort(ratios[np.isfinite(ratios)])
-        if finite.size:
-            shares = np.arange(len(finite) + 1) / len(ratios)
-            panel.step(
-                [1, *finite, 100],
-                [*shares, shares[-1]],
-                where="post",
-                linestyle="-" if method == "OneLevel" else "--",
-                label=f"{method}, {solver}",
-            )
-    panel.set(xscale="log", xlim=(1, 100), xlabel="time over the fastest", ylabel="share of problems")
-    panel.legend()
-    return picture
+def cases(names):
+    for name in names:
+        problem = problems("known")[name]
+        yield name, problem.declare(), partial(recorded, problem), ioc.OneLevel(**RAW)
+    for degree in (3, 4):
+        data = partial(noisy, force_sharing.main_points(), force_sharing.NAMES, 0.02)
+        yield f"force sharing {degree}", force_sharing.model(ioc.Polynomial(degree)), data, ioc.NOP(**RAW)
+    for share in (0.3, 0.7):
+        clean = ioc.solve(arms.two_bar(), {"shoulder": share, "elbow": 1 - share})
+        yield f"two-bar arm {share}", arms.two_bar(), partial(noisy, clean, arms.JOINTS, 0.02), ioc.Projection(starts=1)
 
 
 def main():
-    options = output.arguments(__doc__, "solvers", seeds=(5, "per problem"))
+    options = output.arguments(
+        __doc__, "solvers", seeds=(3, "per problem"), problems=(SCOREBOARD, "of the scoreboard, separated by commas")
+    )
     tables = [
-        ioc.compare(
-            model, partial(noisy, clean, columns, 0.02), methods, solvers=SOLVERS, seeds=range(options.seeds)
-        ).assign(problem=name)
-        for name, model, clean, columns, methods in cases()
+        ioc.compare(model, data, [method], solvers=SOLVERS, seeds=range(options.seeds), time_limit=10).assign(
+            problem=name
+        )
+        for name, model, data, method in cases(options.problems.split(","))
     ]
     runs = pd.concat(tables, ignore_index=True)
-    runs.to_csv(options.out / "runs.csv", index=False)
-    runs = runs.assign(
-        ok=runs["verdict"] == "ok", excess=runs["loss"] / runs.groupby(["problem", "seed"])["loss"].transform("min") - 1
-    )
-    medians = dict.fromkeys(["iterations", "build seconds", "solve seconds"], "median")
-    output.table(
-        runs.groupby(["method", "solver"], sort=False)
-        .agg({"seed": "size", "ok": "sum", "excess": "max", **medians})
-        .rename(columns={"seed": "runs"}),
-        options.out,
-        "methods by back ends",
-    )
-    print("\n".join(["", *runs["back end"].dropna().unique(), *runs["message"].loc[~runs["ok"]].unique()]))
-    output.figure(profiles(runs), options.out, "profiles")
+    runs.drop(columns="curve").to_csv(options.out / "runs.csv", index=False)
+    losses = runs["loss"].where(runs["verdict"] == "ok")
+    runs["best"] = losses <= 1.001 * losses.groupby([runs["problem"], runs["seed"]]).transform("min")
+    medians = dict.fromkeys(["iterations", "evaluations", "solve seconds"], "median")
+    table = runs.groupby(["method", "solver"], sort=False).agg({"seed": "size", "best": "sum", **medians})
+    output.table(table.rename(columns={"seed": "runs"}), options.out, "methods by solvers")
+    picture, panels = plt.subplots(1, 3, figsize=(14, 4.2), layout="constrained")
+    ioc.plots.performance_profile(runs, panels[0], "solve seconds", by="solver")
+    ioc.plots.data_profile(runs, panels[1], by="solver")
+    ioc.plots.convergence(runs[(runs["problem"] == "force sharing 4") & (runs["seed"] == 0)], panels[2])
+    output.figure(picture, options.out, "profiles")
 
 
 if __name__ == "__main__":

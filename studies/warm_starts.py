@@ -1,67 +1,75 @@
-"""Random, closed-form, primal and primal-dual starts of the one-level problem, as the simulated noise grows.
+"""Starts of NOP on IPOPT, without presolve or polish, as the noise of the simulated force sharing grows.
 
-The warm starts come from a fit to data that differ by a tenth of the noise.
+The primal-dual start is a fit to data that differ by a tenth of the noise. The nearest neighbour is a rule, which
+looks up the most similar of some earlier fits to other data. A last table times the update of a fit by one trial.
 """
 
+import time
 from functools import partial
 
+import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 
 import ioc_models as ioc
-from studies import output
+from studies import force_sharing, output
 from studies.problems import CARTPOLE, PENDULUM, noisy
 
 LEVELS = (0.01, 0.02, 0.05, 0.1, 0.2)
+NAMES = force_sharing.NAMES
+METHOD = ioc.NOP(presolve=False, polish=False)
 
 
-def earlier_fit(model, data, columns, level, seed):
-    return ioc.fit(model, noisy(data(seed), columns, level / 10, [1, seed]), check=False)
+def nearby_fit(model, data, level, seed):
+    return ioc.fit(model, noisy(data(seed), NAMES, level / 10, [1, seed]), ioc.NOP(), check=False)
 
 
-def closed_form(model, data, seed):
-    return ioc.fit(model, data(seed), ioc.KKTResidual(), check=False).values
+def nearest_neighbour(fits):
+    def rule(search):
+        fit = min(fits, key=lambda fit: np.linalg.norm(fit.data[NAMES] - search.data[NAMES]))
+        yield ioc.Start(fit.values, fit.predict(fit.data, check=False))
+
+    return rule
 
 
-def runs_of(problem, level, options):
-    model, data = problem.model(), partial(noisy, problem.simulate(), problem.columns, level)
-    earlier = partial(earlier_fit, model, data, problem.columns, level)
-    closed = partial(closed_form, model, data)
-    crossed = partial(
-        ioc.compare, model, data, solvers=[ioc.Ipopt(max_iter=200)], seeds=range(options.seeds), n_jobs=options.jobs
-    )
-    runs = pd.concat(
-        [
-            crossed([ioc.OneLevel(duals=False)], starts={"random": "random", "closed form": closed, "primal": earlier}),
-            crossed([ioc.OneLevel()], starts={"primal-dual": earlier}),
-        ],
-        ignore_index=True,
-    )
-    best = runs["loss"].where(runs["verdict"] == "ok").groupby(runs["seed"]).transform("min")
-    return runs.assign(
-        problem=problem.name, noise=100 * level, reached=(runs["verdict"] == "ok") & (runs["loss"] < 1.001 * best)
-    )
+def runs_at(level, seeds):
+    model, data = force_sharing.model(ioc.Polynomial(4)), partial(noisy, force_sharing.main_points(), NAMES, level)
+    starts = {
+        "random": "random",
+        "ANIO": ioc.ANIO(),
+        "nearest neighbour": nearest_neighbour(
+            [ioc.fit(model, data(1000 + k), ioc.NOP(), check=False) for k in range(5)]
+        ),
+        "primal-dual": partial(nearby_fit, model, data, level),
+    }
+    runs = ioc.compare(model, data, [METHOD], solvers=[ioc.Ipopt(max_iter=200)], starts=starts, seeds=range(seeds))
+    losses = runs["loss"].where(runs["verdict"] == "ok")
+    return runs.assign(noise=100 * level, reached=losses < 1.001 * losses.groupby(runs["seed"]).transform("min"))
+
+
+def update_times(problem, repeats=3):
+    many = problem.with_trials(51)
+    model, data = many.model(), noisy(many.simulate(), many.columns, 0.02, 0)
+    earlier, seconds = ioc.fit(model, data[data["trial"] < 50]), {}
+    for name, options in {"cold": {}, "trusted": {"start": earlier, "trust": True}}.items():
+        began = time.perf_counter()
+        for _ in range(repeats):
+            ioc.fit(model, data, **options)
+        seconds[name] = (time.perf_counter() - began) / repeats
+    return seconds | {"ratio": seconds["trusted"] / seconds["cold"]}
 
 
 def main():
-    options = output.arguments(__doc__, "warm_starts", seeds=(10, "per cell"), jobs=(2, "workers"))
-    runs = pd.concat([runs_of(problem, level, options) for problem in (PENDULUM, CARTPOLE) for level in LEVELS])
-    table = runs.groupby(["problem", "start", "noise"], sort=False).agg({"reached": "mean", "iterations": "median"})
+    options = output.arguments(__doc__, "warm_starts", seeds=(10, "per cell"))
+    runs = pd.concat([runs_at(level, options.seeds) for level in LEVELS])
+    table = runs.groupby(["start", "noise"], sort=False).agg({"reached": "mean", "iterations": "median"})
     output.table(table.unstack("noise"), options.out, "starts")
-    picture, panels = plt.subplots(2, 2, figsize=(9, 6.5), sharex=True, layout="constrained")
-    for column, (problem, rows) in zip(panels.T, table.groupby("problem", sort=False)):
-        for panel, measure in zip(column, table.columns):
-            rows[measure].droplevel("problem").unstack("start").plot(
-                ax=panel, marker=".", logx=True, logy=measure == "iterations", legend=panel is panels[0, 0]
-            )
-            panel.set(
-                title=problem,
-                xlabel="noise (% of the spread)",
-                ylabel="share that reach the best fit" if measure == "reached" else "median iterations",
-            )
-    for panel in panels[0]:
-        panel.set_ylim(0, 1.05)
+    picture, panels = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
+    for panel, measure, label in zip(panels, table, ["share that reach the best fit", "median iterations"]):
+        table[measure].unstack("start").plot(ax=panel, marker=".", logx=True, legend=measure == "iterations")
+        panel.set(xlabel="noise (% of the spread)", ylabel=label, ylim=(0, None))
     output.figure(picture, options.out, "starts")
+    output.table(pd.DataFrame({p.name: update_times(p) for p in (PENDULUM, CARTPOLE)}).T, options.out, "updates")
 
 
 if __name__ == "__main__":

@@ -131,6 +131,7 @@ def compare(
     truth: Mapping[str, float] | None = None,
     noise: Any = None,
     loss: Any = None,
+    time_limit: float | None = None,
     n_jobs: int | None = None,
     checkpoint: Checkpoint = None,
 ) -> pd.DataFrame:
@@ -150,7 +151,7 @@ def compare(
     ]
     caps.whole_number("The number of runs", math.prod(map(len, axes)) * len(seeds), 1, caps.RUNS)
     axes.append({int(seed): int(seed) for seed in seeds})  # type: ignore[misc]
-    options = {"noise": noise, "loss": loss}
+    options = {"noise": noise, "loss": loss, "time_limit": time_limit}
     job = (model, *axes, options, truth)
     tasks = [(model, *choices, truth, options) for choices in itertools.product(*(axis.values() for axis in axes))]
     results = pd.DataFrame(run_all(_run, tasks, "compare", n_jobs, checkpoint, job))

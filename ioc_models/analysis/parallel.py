@@ -26,11 +26,13 @@ def _resumed(path: Path, job: str) -> dict[int, Any]:
     if not content:
         path.write_bytes(head)
         return {}
-    if not content.startswith(head):
+    if head not in content:
         raise DataError(f"{path} is not a checkpoint of this job. Pass another path, or delete it to start again.")
     whole = content[: content.rfind(b"\n") + 1]
     try:
-        finished = {int(run): result for run, result in map(json.loads, whole.splitlines()[1:])}
+        finished = {
+            int(run): result for run, result in (json.loads(line) for line in whole.splitlines() if line[:1] != b"{")
+        }
     except (ValueError, TypeError):
         raise DataError(f"The checkpoint {path} is damaged. Delete it to start again.") from None
     os.truncate(path, len(whole))
@@ -50,7 +52,8 @@ def run_all(
     from tqdm.auto import tqdm
 
     caps.whole_number("The number of runs", len(tasks), 1, caps.RUNS)
-    finished = _resumed(Path(checkpoint), fingerprint(title, *inputs)) if checkpoint else {}
+    job = fingerprint(title, *inputs) if checkpoint else ""
+    finished = _resumed(Path(checkpoint), job) if checkpoint else {}
     pending = [k for k in range(len(tasks)) if k not in finished]
     results = joblib.Parallel(n_jobs, return_as="generator")(joblib.delayed(work)(*tasks[k]) for k in pending)
     try:
@@ -86,4 +89,9 @@ def run_all(
             f"{len(finished)} of {len(tasks)} runs are kept. To resume, "
             f"repeat the call with checkpoint={str(checkpoint)!r}"
         ) from None
+    finally:
+        # A function that keeps a count or a cache has changed by running, and is still the same job.
+        if checkpoint and (now := fingerprint(title, *inputs)) != job:
+            with Path(checkpoint).open("a", newline="") as file:
+                file.write(_line({"job": now}))
     return [finished[k] for k in range(len(tasks))]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from ioc_models.data.recording import Recording
 from ioc_solvers import Array
@@ -24,6 +25,8 @@ def exceeding(errors: Array, predicted: Array, series: Array, limit: float) -> A
     """Which errors are over `limit` robust deviations, where noise may grow with the signal or differ by trial."""
     sizes, signal = np.abs(errors), np.abs(predicted)
     scale = np.full(len(sizes), _deviation(sizes))
+    # The median of few errors may be far too small. It tells as much as 37% of them would by their squares.
+    limit = max(limit, float(stdtrit(0.37 * len(sizes), 1 - 5e-6)))
     if not (sizes > limit * scale).any():
         return np.zeros(len(sizes), bool)
     bins = int(np.clip(len(sizes) // _PER_BIN, 1, _BINS))

@@ -51,6 +51,11 @@ class Recording:
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     @cached_property
+    def place(self) -> dict[str, int]:
+        """Of each column. A program may have many thousands."""
+        return {name: k for k, name in enumerate(self.columns)}
+
+    @cached_property
     def series(self) -> Array:
         """For each sample, the recorded trial that it is part of."""
         return self.plans.sources[self.trial] if self.plans else self.trial
@@ -99,7 +104,7 @@ class Recording:
 
     def interpolate(self, column: str, phases: Array, *, extend: bool) -> Array:
         """A column at these phases of every trial. It is NaN without a sample on both sides, unless `extend`."""
-        values = self.values[:, self.columns.index(column)]
+        values = self.values[:, self.place[column]]
         if self.unit == "row":
             return values[:, None]
         seen = np.flatnonzero(~np.isnan(values))

@@ -1,5 +1,6 @@
 """What static and trajectory models have in common."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -26,6 +27,7 @@ from ioc_models.declaration.record import (
     scalars,
     stack,
 )
+from ioc_models.declaration.slacks import with_slacks
 from ioc_models.declaration.text import from_text, to_text
 from ioc_models.declaration.transcriptions import Transcription
 from ioc_models.errors import ModelError, listed
@@ -100,10 +102,28 @@ class Model:
             raise ModelError("pool=True needs per=, with the same label column for every pooled unknown.")
         return self._declare(names, "unknown", lower, upper, guess, per=per, pooled=bool(pool))
 
+    def matrix(self, name: str, rows: int, columns: int | None = None, *, semidefinite: bool = False) -> ca.SX:
+        """A matrix of unknowns named "name[i,j]". Without `columns` it is symmetric, and may be held `semidefinite`."""
+        height = caps.whole_number("rows", rows, 1, caps.SEMIDEFINITE_ROWS if semidefinite else caps.UNKNOWNS)
+        if semidefinite and columns is not None:
+            raise ModelError("A semidefinite matrix is symmetric. Leave out columns.")
+        width = height if columns is None else caps.whole_number("columns", columns, 1, caps.UNKNOWNS)
+        caps.whole_number("The number of entries", height * width, 1, 2 * caps.UNKNOWNS)
+        matrix = ca.SX(height, width)
+        for i, j in itertools.product(range(height), range(width)):
+            own = (0.0 if semidefinite else None, None, None) if i == j else (None, None, 0.0)
+            matrix[i, j] = matrix[j, i] if columns is None and j < i else self.unknown(f"{name}[{i},{j}]", *own)
+        # The sums of the principal minors of each size, by Faddeev and LeVerrier. No sum is negative exactly then.
+        product = matrix
+        for size in range(2, height + 1) if semidefinite else ():
+            product = matrix @ (ca.trace(product) / (size - 1) * ca.SX.eye(height) - product)
+            self._constrain(ca.trace(product) >= 0, f"semidefiniteness of {name}")
+        return matrix
+
     def output(self, names: Names, expression: Any, *, angle: bool = False) -> ca.SX:
         """A column that records a function of the model's symbols, such as a hand position."""
         labels = self._new_names(names, self._columns)
-        column = self._checked(expression, f"The output {listed(labels)}")
+        column = self._checked(expression, f"The output {listed(labels)}", prices=True)
         if column.numel() != len(labels):
             raise ModelError(f"The output {listed(labels)} has {len(labels)} names for {column.numel()} expressions.")
         entries = dict(zip(labels, scalars(column)))
@@ -219,13 +239,11 @@ class Model:
         """The model as it stands now. It is the same object until the model changes."""
         if self._cost is None:
             raise ModelError("The model has no cost. Call m.minimize(...).")
-        self._declaration = self._declaration or self._with_cost(self._cost)
+        self._declaration = self._declaration or with_slacks(self._with_cost(self._cost))
         return self._declaration
 
     def __str__(self) -> str:
-        if self._cost is None:
-            return as_text(self._with_cost(ca.SX(0)), has_cost=False)
-        return as_text(self.declaration())
+        return as_text(self._with_cost(ca.SX(0) if self._cost is None else self._cost), has_cost=self._cost is not None)
 
     def _with_cost(self, cost: ca.SX) -> Declaration:
         return Declaration(
@@ -346,7 +364,7 @@ class Model:
     def _symbols_in(self, expression: ca.SX) -> list[Symbol]:
         return [self._symbols[node] for node in self._leaves(expression)]
 
-    def _checked(self, expression: Any, where: str) -> ca.SX:
+    def _checked(self, expression: Any, where: str, *, prices: bool = False) -> ca.SX:
         """Every expression enters the model through here."""
         self._declaration = None
         column = as_column(expression, where)
@@ -357,6 +375,8 @@ class Model:
                 f"{where} holds {listed(foreign)}, which this model did not declare. "
                 "A symbol from another model, or from ca.SX.sym, has to be declared again on this one."
             )
+        if not prices and any(self._symbols[node].kind == "multiplier" for node in nodes):
+            raise ModelError(f"{where} holds a multiplier, which only m.output may.")
         if not column.is_symbolic():
             refuse_nan(column, [self._symbols[node].sx for node in nodes], where)
         return column
@@ -370,6 +390,19 @@ class Model:
 
 class Static(Model):
     """One optimisation per row of the data."""
+
+    def multiplier(self, name: str) -> ca.SX:
+        """The shadow prices of a named constraint, for `output`.
+
+        For an equality, that is how fast the least cost rises with its right side. For an inequality it is how fast
+        that falls as the limit is loosened, and so never negative.
+        """
+        rows = [k for k, constraint in enumerate(self._constraints) if constraint.label == f"constraint {name}"]
+        if not rows:
+            raise ModelError(f"The agent has no constraint {name!r}. Name one with m.subject_to(relation, name).")
+        known = {symbol.order: symbol.sx for symbol in self._symbols.values() if symbol.kind == "multiplier"}
+        symbols = [known[k] if k in known else self._add(f"multiplier {k}", "multiplier", order=k) for k in rows]
+        return stack(symbol if self._constraints[k].inequality else -symbol for k, symbol in zip(rows, symbols))
 
 
 def _from_text(kind: type[Model], text: str) -> Model:

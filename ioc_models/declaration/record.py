@@ -29,6 +29,7 @@ Kind = Literal[
     "given",
     "duration",  # of the recording or the plan, and for a plan then the time at which it is made
     "setting",
+    "multiplier",  # of the constraint whose number is its order
 ]
 _FEW = 5
 SETTINGS = ("mean", "spread", "least", "greatest")  # of the column of a free-form term
@@ -180,6 +181,15 @@ class Declaration:
         states = [] if isinstance(self.transcription, Discrete) else self.of_kind("state")
         rates = {s.name: s.definition.name() for s in states if s.definition is not None and s.definition.is_symbolic()}
         return rates | {symbol.name: f"{symbol.name}'" for symbol in self.of_kind("path")}
+
+    @cached_property
+    def price_columns(self) -> list[str]:
+        """The outputs that hold multipliers."""
+        return (
+            [name for name, e in self.outputs.items() if self.holds(e, "multiplier")]
+            if self.of_kind("multiplier")
+            else []
+        )
 
     def holds(self, expression: ca.SX, *kinds: str) -> bool:
         return any(symbol.kind in kinds for symbol in self.symbols_in(expression))

@@ -7,6 +7,7 @@ import casadi as ca
 import numpy as np
 
 from ioc_models.declaration.record import stack
+from ioc_models.errors import ModelError
 from ioc_models.formulation.program import Labels, Program, scaled_variable
 from ioc_models.inner.sensitivity import adjoint
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem
@@ -141,13 +142,14 @@ class BatchTerms:
         start = batch.squares_by_trial(self.state)[:, None] / cells
         means = self.variables("misfit", range(1), start, -np.inf, np.inf, max(float(start.mean()), 1e-6))
         rows = self.program.rows("mean_loss" + self.suffix, [*self.trials, range(1)], 0.0, 0.0)
-        as_row = Kernel(kernel.variables, kernel.data, ca.SX(0), kernel.cost)
-        self.program.add(as_row, variables, data, rows[batch.sampler.trial])
+        self.program.add(kernel.cost_as_row, variables, data, rows[batch.sampler.trial])
         self.program.add(scaled_variable(), means, -cells, rows)
         return means
 
     def _misfit_pattern(self, x: Array) -> tuple[Kernel, Array, Array]:
         batch, sampler, loss = self.batch, self.batch.sampler, self.problem.loss
+        if batch.direct.priced:
+            raise ModelError("A model with m.multiplier needs the default method with its own solver, or Bilevel().")
         moving = batch.moving if sampler.depends_on(batch.moving) else 0
 
         def build() -> Kernel:

@@ -70,6 +70,8 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> Inner
     """
     family = batch.family
     start = InnerState(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
+    if batch.direct.is_linear_program or batch.direct.is_large_program:
+        return solve_batch(batch, start) if refuse else warm_solve(batch, start)
     result = newton(
         family, batch.scale, parameters, start.iterates, patience=0 if batch.direct.has_dynamics else np.inf
     )

@@ -87,9 +87,18 @@ def tangent_at(batch: Batch, state: InnerState) -> tuple[Array, Array]:
 
 def response(batch: Batch, state: InnerState, sampler: Sampler, dz_dp: Array) -> Array:
     """The derivative of the sampled values by the moving parameters, one row per cell."""
-    jacobian = sampler.along(state.iterates.x, state.parameters, dz_dp[:, :, : batch.family.size])
+    x, parameters, size = (
+        state.iterates.x,
+        sampler.with_multipliers(state.iterates, state.parameters),
+        batch.family.size,
+    )
+    jacobian = sampler.along(x, parameters, dz_dp[:, :, :size])
     if sampler.depends_on(batch.moving):
-        jacobian += sampler.by_parameters(state.iterates.x, state.parameters, batch.moving)
+        jacobian += sampler.by_parameters(x, parameters, batch.moving)
+    if priced := batch.direct.priced:
+        slopes = sampler.by_parameters(x, parameters, parameters.shape[1])[:, -len(priced) :]
+        moves = dz_dp[:, :, size:][:, :, priced].transpose(0, 2, 1)
+        jacobian += (slopes.reshape(len(batch), -1, len(priced)) @ moves).reshape(jacobian.shape)
     return jacobian
 
 
@@ -192,7 +201,7 @@ def adjoint(problem: InverseProblem, batch: Batch, state: InnerState) -> Array:
 
 
 def has_cheap_curvature(problem: InverseProblem) -> bool:
-    shared = not any(batch.estimated or len(batch.index) > 1 for batch in problem.batches)
+    shared = not any(batch.estimated or batch.direct.priced or len(batch.index) > 1 for batch in problem.batches)
     return bool(shared and problem.unknowns.linear.all() and not problem.loss)
 
 

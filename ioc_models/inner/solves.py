@@ -8,11 +8,16 @@ from ioc_models.data.matching import matched_values
 from ioc_models.declaration.record import stack
 from ioc_models.errors import DataError, listed
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
-from ioc_solvers import Array, Ipopt, Iterate
+from ioc_models.problem.sampling import Sampler
+from ioc_solvers import Array, Ipopt, Iterate, Iterates
+from ioc_solvers.arrays import largest
 from ioc_solvers.interior import interior_point
 from ioc_solvers.newton import TOLERANCE, Linearised, linearise, newton, system_at
+from ioc_solvers.programs import solve_programs
 
 _JOINT_SIZE = 40  # trials smaller than this share an NLP, since setting one up costs more than solving them
+_FEW_CHANGES = 4
+_LOOSE = 1e-5  # of a flat move of one scale
 UNSOLVED = -2
 # The same solver runs here whichever one the fit was given, so that a verdict does not depend on the back end.
 _SOLVER = Ipopt(
@@ -28,7 +33,7 @@ def warm_solve(
     descend: bool = True,
     patience: float = np.inf,
 ) -> InnerState:
-    """Newton's method alone, on the active set or else the batch's smoothing.
+    """Newton's method, on the active set or else the batch's smoothing. A linear or a large program has its own solver.
 
     Without `descend`, `solved` only means stationary.
     """
@@ -39,6 +44,10 @@ def warm_solve(
         result = interior_point(
             batch.smoothing, *problem, tolerance=tolerance, iterations=iterations, patience=patience
         )
+    elif descend and batch.direct.is_linear_program:
+        return InnerState(state.parameters, *solve_programs(batch.family, batch.scale, state.parameters))
+    elif descend and batch.direct.is_large_program:
+        return _solve_large(batch, state, tolerance)
     else:
         result = newton(
             batch.family, *problem, tolerance=tolerance, iterations=iterations, descend=descend, patience=patience
@@ -46,6 +55,38 @@ def warm_solve(
     found = InnerState(state.parameters, result.iterates, result.solved, result.last)
     if descend and found.solved.all():
         found.known_for(batch).last_step = result.last_step
+    return found
+
+
+def _briefly(batch: Batch, parameters: Array, start: Iterates, tolerance: float = TOLERANCE) -> InnerState:
+    result = newton(
+        batch.family,
+        batch.scale,
+        parameters,
+        start,
+        tolerance=tolerance,
+        iterations=12,
+        patience=1,
+        most_changes=_FEW_CHANGES,
+    )
+    return InnerState(parameters, result.iterates, result.solved, result.last)
+
+
+def _solve_large(batch: Batch, state: InnerState, tolerance: float) -> InnerState:
+    """An interior-point solver finds the active set wherever a few changes of the start's do not."""
+    if state.iterates.multipliers.any():
+        found = _briefly(batch, state.parameters, state.iterates, tolerance)
+    else:
+        found = replace(state, solved=np.zeros(len(batch), bool))
+    lost = np.flatnonzero(~found.solved)
+    if lost.size and batch.family.is_quadratic:
+        iterates, solved = solve_programs(batch.family, batch.scale, state.parameters[lost])
+        if solved.any():
+            found = found.with_trials(lost[solved], _briefly(batch, state.parameters[lost[solved]], iterates[solved]))
+    for trial in np.flatnonzero(~found.solved)[:, None]:
+        found = found.with_trials(trial, by_solver(batch, state.take(trial))[0])
+        if not found.solved[trial].all():
+            break
     return found
 
 
@@ -69,9 +110,10 @@ def by_solver(batch: Batch, state: InnerState, *, scaled: bool = True) -> tuple[
     found = replace(found, multipliers=solution.iterate.multipliers.reshape(count, -1))
     after = system_at(family, scale, state.parameters, found)
     pressing = found.multipliers / after.multiplier_scale > -after.derivatives.rows / after.row_scale
-    return warm_solve(
-        batch, InnerState(state.parameters, replace(found, active=found.active | pressing), state.solved)
-    ), False
+    found = replace(found, active=found.active | pressing)
+    if batch.direct.is_large_program and not batch.direct.is_linear_program:
+        return _briefly(batch, state.parameters, found), False
+    return warm_solve(batch, InnerState(state.parameters, found, state.solved)), False
 
 
 def solve_batch(batch: Batch, state: InnerState, *, thorough: bool = True, tolerance: float = TOLERANCE) -> InnerState:
@@ -146,12 +188,39 @@ def solve_start(problem: InverseProblem, point: Point, *, thorough: bool = True,
     return Point(point.values, states)
 
 
+def _firm_rows(batch: Batch, state: InnerState) -> Array:
+    """A row that holds with a zero multiplier does not stop a move off it."""
+    iterates, unit = state.iterates, linearised(batch, state).system.multiplier_scale
+    return np.asarray(iterates.active & (~batch.family.inequality | (iterates.multipliers > 1e-12 * unit)))
+
+
+def loose_cells(batch: Batch, state: InnerState, sampler: Sampler) -> Array:
+    """By sample and column: whether other minima of the same cost have other values there."""
+    family, x = batch.family, state.iterates.x
+    if not (family.unbent.size and sampler.columns):
+        return np.zeros((len(sampler.trial), len(sampler.columns)), bool)
+    system, anywhere = (
+        linearised(batch, state).system,
+        batch.scale * np.random.default_rng(0).uniform(1, 2, family.size),
+    )
+    moves = system.flat_direction(_firm_rows(batch, state))
+    if batch.direct.is_linear_program and (doubtful := np.flatnonzero(largest(moves / batch.scale) > _LOOSE)).size:
+        # At a degenerate vertex, rows without a multiplier may still block every move. A slight tilt tells.
+        tilt = 1e-8 * system.cost_scale[doubtful, None] * anywhere / batch.scale**2
+        ends = [solve_programs(family, batch.scale, state.parameters[doubtful], s * tilt)[0].x for s in (1, -1)]
+        moves[doubtful] = ends[0] - ends[1]
+    directions = np.stack([np.nan_to_num(moves), np.broadcast_to(anywhere, x.shape)], axis=1)
+    flat, usual = np.abs(sampler.along(x, state.parameters, directions)).T
+    return np.asarray(flat > _LOOSE * usual).reshape(len(sampler.trial), -1)
+
+
 def kinds_of(batch: Batch, state: InnerState) -> Array:
-    """1 for a strict minimum, 0 if flat, −1 for a saddle, and `UNSOLVED`."""
-    system, iterates = linearised(batch, state).system, state.iterates
-    # A row that holds with a zero multiplier does not stop a move off it.
-    firm = iterates.active & (~batch.family.inequality | (iterates.multipliers > 1e-12 * system.multiplier_scale))
-    return np.where(state.solved, system.curvature(firm), UNSOLVED)
+    """1 for a minimum that is strict in what is recorded, 0 if flat, −1 for a saddle, and `UNSOLVED`."""
+    state = replace(state, last=linearised(batch, state))
+    kinds = linearised(batch, state).system.curvature(_firm_rows(batch, state))
+    if batch.family.unbent.size:
+        kinds[loose_cells(batch, state, batch.sampler).any(axis=1) & (kinds == 1)] = 0
+    return np.where(state.solved, kinds, UNSOLVED)
 
 
 def strictly(batch: Batch, state: InnerState) -> InnerState:

@@ -171,8 +171,8 @@ def converged(job: Job, method: Method) -> Estimate:
     latest = first = method.estimate(job)
     if not getattr(method, "polish", True):
         return replace(first, notes=(*first.notes, _UNREFINED)) if _has_grid(job.problem) else first
-    if job.trusted and job.has_final_grid:
-        return _with_noise_learned(job, first)
+    if job.has_final_grid:  # and the noise is known too, unless the new trials show otherwise
+        return first if leaves_only_noise(first.problem, first.point) else _with_noise_learned(job, first)
     try:
         for latest in () if first.timed_out else _stages(job, method, first):
             if latest.timed_out:

@@ -11,10 +11,12 @@ from ioc_models.inner.sensitivity import summed
 from ioc_models.inner.solves import solve_all, solve_start
 from ioc_models.kkt_residual.stationarity import at_recordings
 from ioc_models.methods.method import Estimate, Job
+from ioc_models.methods.vertices import first_vertices, on_vertices
 from ioc_models.outer.distance import ROUGH, refine
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.loop import Descent
 from ioc_models.outer.marginal import with_shrinkage
+from ioc_models.outer.polyhedra import is_inverse_linear_program
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.pooling import in_common, is_pooled, wide_population
 from ioc_models.problem.population import Population
@@ -82,8 +84,10 @@ class Search:
             return Estimate(job.problem, job.first.closed_form, stationary=False, nearest=False)
         if is_pooled(job.problem):
             return self._pooled(job)
+        if is_inverse_linear_program(job.problem) and (start := first_vertices(job)).solved:
+            return on_vertices(job, start, self.seed)
         if job.trusted and job.start and (start := solve_start(job.problem, job.start, tolerance=ROUGH)).solved:
-            result = refine(job.problem, start, precision=1e-3)
+            result = refine(job.problem, start, precision=1e-2)
             job.note_descent("your start", result)
             if result.settled:
                 point = release_unreached(job.problem, result.here, refit=True)

@@ -68,6 +68,7 @@ class Continuation:
         """A start for the exact problem. Unless `moving`, the unknowns stay as they are."""
         point, steps, stop, pending = start, 0, Stop.CONVERGED, list(self.stages)
         last_tether, detours = 0.0, self.detours * moving
+        pending *= not all(batch.direct.needs_no_tether for batch in problem.batches)
         while pending and stop is not Stop.TIME:
             tether, barrier = pending.pop(0)
             if not (tether or problem.has_inequalities or (last_tether and detours)):
@@ -130,7 +131,7 @@ def exact_solution(batch: Batch, start: InnerState) -> InnerState:
     state = (
         start if start.solved.all() else warm_solve(batch, start, ROUGH, 25 if batch.family.has_inequalities else 60)
     )
-    lost = np.flatnonzero(~state.solved & batch.family.has_inequalities)
+    lost = np.flatnonzero(~state.solved & batch.family.has_inequalities & (not batch.direct.needs_no_tether))
     inside = start.take(lost)
     for barrier in _LAST_BARRIERS:
         if not lost.size:

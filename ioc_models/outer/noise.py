@@ -25,9 +25,7 @@ def with_outliers(problem: InverseProblem, point: Point) -> InverseProblem:
         replace(b, recording=b.recording.restored()) if b.recording.outliers is not None else b for b in problem.batches
     ]
     residuals = [
-        new.residuals(s)
-        if new is old
-        else new.errors(old.sampler.values(s.iterates.x, s.parameters)) * new.inverse_noise
+        new.residuals(s) if new is old else new.errors(old.sampler.at(s.iterates, s.parameters)) * new.inverse_noise
         for new, old, s in zip(whole, problem.batches, point.states)
     ]
     spreads, noise, gross = problem.spreads, problem.noise, {}

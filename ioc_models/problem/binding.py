@@ -94,13 +94,15 @@ def noise_by_column(noise: Noise, spreads: Mapping[str, float], known: Sequence[
     if noise is None:
         return dict(spreads)
     stated = dict(noise.items()) if isinstance(noise, Mapping | pd.Series) else dict.fromkeys(spreads, noise)
+    among = set(known)
     for name, value in stated.items():
-        if name not in known:
+        if name not in among:
             raise DataError(f"noise names {name!r}, which is not a column of the model. It has {listed(known, 12)}.")
         if not isinstance(value, Real) or not 0 < value < math.inf:
             raise DataError(f"The noise of {name!r} must be a positive standard deviation, not {value!r}.")
     relative = {name: float(stated[name]) / spread for name, spread in spreads.items() if name in stated}
-    for name in (name for name, own in relative.items() if own < _NO_NOISE * max(relative.values())):
+    least = _NO_NOISE * max(relative.values(), default=0.0)
+    for name in (name for name, own in relative.items() if own < least):
         raise DataError(
             f"The noise of {name!r} is stated as {stated[name]:.3g}, which is next to zero, so that column alone would "
             "decide the fit. State the precision of its measurement, or leave out noise= so that it is learned."

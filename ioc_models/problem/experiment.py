@@ -61,6 +61,11 @@ class Experiment:
             for s in self.direct.unknowns
         ]
 
+    @property
+    def has_prices(self) -> bool:
+        """Recorded multipliers show the scale of the cost."""
+        return any(name in self.recording.columns for name in self.direct.declaration.price_columns)
+
     def index(self, position: Mapping[str, int]) -> Array:
         """Where each trial finds its unknowns: one row per trial, or a single row if they all share them."""
         missing = [name for names, _ in self.unknown_names for name in names if name not in position]

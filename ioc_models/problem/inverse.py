@@ -125,7 +125,7 @@ class Batch:
     @cached_property
     def unrecorded(self) -> Array:
         """For each signal or constant."""
-        return np.array([owner.name not in self.recording.columns for owner in self.direct.owners])
+        return np.array([owner.name not in self.recording.place for owner in self.direct.owners])
 
     def sizes_of_owners(self, x: Array, parameters: Array) -> Array:
         """How large each signal or constant turns out to be. One that stays at zero keeps its present scale."""
@@ -145,7 +145,7 @@ class Batch:
         """In units of the noise. They are kept with the state, so they must not be written to."""
         known = state.known_for(self)
         if known.residuals is None:
-            known.residuals = self.errors(self.sampler.values(state.iterates.x, state.parameters)) * self.inverse_noise
+            known.residuals = self.errors(self.sampler.at(state.iterates, state.parameters)) * self.inverse_noise
         return known.residuals
 
     def squares_by_trial(self, state: "InnerState") -> Array:

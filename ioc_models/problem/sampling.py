@@ -13,7 +13,7 @@ from ioc_models.data.recording import Recording
 from ioc_models.declaration.record import stack
 from ioc_models.transcription.collocation import CollocationLayout
 from ioc_models.transcription.direct import DirectProblem
-from ioc_solvers import Array, Kernel
+from ioc_solvers import Array, Iterates, Kernel
 
 _AT_KNOT, _NEAR_JUMP = 1e-6, 0.1  # of the recording's duration
 _CLEARLY = 0.1**2  # in squared spreads
@@ -41,7 +41,7 @@ class Sampler:
         """
         self._recorded, self._spread = recording.values, spread if direct.jumps_in(columns) else None
         self._latest: tuple[Array, Array, tuple[Array, Array]] | None = None
-        self._direct, self._columns, self.trial = direct, columns, recording.trial
+        self._direct, self.columns, self.trial = direct, columns, recording.trial
         self._shape = (len(self.trial) * len(columns), len(recording) * direct.family.size)
         self._stages, self._phase = None if on_grid else direct.stages, recording.phase
         self._given = inputs_at_samples(recording)
@@ -106,11 +106,13 @@ class Sampler:
     @cached_property
     def kernel(self) -> Kernel:
         columns = self._direct.declaration.columns
-        return self.kernel_of(self._columns, lambda: stack(columns[name] for name in self._columns))
+        return self.kernel_of(self.columns, lambda: stack(columns[name] for name in self.columns))
 
     def inputs(self, x: Array, parameters: Array) -> tuple[Array, Array]:
+        """Multipliers that columns hold follow the parameters. They are zero unless they were put there."""
         if self._direct.static:
-            return x, parameters
+            lacking = len(self._direct.parameters) + len(self._direct.priced) - parameters.shape[1]
+            return x, np.pad(parameters, [(0, 0), (0, lacking)]) if lacking else parameters
         declared = parameters[:, : len(self._direct.parameters)].take(self.trial, axis=0)
         variables, constants = self.located(x, parameters)
         return x.take(variables), np.concatenate([declared, constants], axis=1)
@@ -120,11 +122,18 @@ class Sampler:
             return np.asarray(self._direct.coefficients(x, parameters).take(self._flat_picks))
         return self.kernel.values(*self.inputs(x, parameters))[1]
 
+    def with_multipliers(self, iterates: Iterates, parameters: Array) -> Array:
+        priced = self._direct.priced
+        return np.hstack([parameters, iterates.multipliers[:, priced]]) if priced else parameters
+
+    def at(self, iterates: Iterates, parameters: Array) -> Array:
+        return self.values(iterates.x, self.with_multipliers(iterates, parameters))
+
     @cached_property
     def _structure(self) -> tuple[Array, Array, Array]:
         rows, columns = self.kernel.jacobian_entries
         order = np.argsort(rows, kind="stable")
-        lengths = np.tile(np.bincount(rows, minlength=len(self._columns)), len(self.trial))
+        lengths = np.tile(np.bincount(rows, minlength=len(self.columns)), len(self.trial))
         return order, columns[order], np.append(0, np.cumsum(lengths)).astype(np.int32)
 
     def jacobian(self, x: Array, parameters: Array) -> Any:
@@ -164,7 +173,7 @@ class Sampler:
 
     def by_parameters(self, x: Array, parameters: Array, count: int) -> Array:
         """The derivative by the first parameters, with the variables held."""
-        result = np.zeros((len(self.trial), len(self._columns), count))
+        result = np.zeros((len(self.trial), len(self.columns), count))
         if self.depends_on(count):
             function = self.kernel.by_data(count, stationarity=False)
             result[:, function.rows, function.columns] = function.evaluate(*self.inputs(x, parameters))[0]

@@ -147,7 +147,7 @@ class Unknowns:
             roles = experiment.direct.roles
             for row in _distinct(index[:, roles.linear]) if roles.linear.any() else ():
                 sets.append(frozenset(row.tolist()))
-                unscaled.append(roles.homogeneous and bool(self.linear[row].all()))
+                unscaled.append(roles.homogeneous and bool(self.linear[row].all()) and not experiment.has_prices)
         restrictions, groups = self.restrictions, []
         declared = restrictions.declared.patterns if restrictions.declared else ()
         related = {int(k) for pattern in declared for k in pattern.variables.ravel()}

@@ -25,6 +25,7 @@ class NoiseTest:
     excess: float = 0.1  # of the variance, over a stated noise
     negligible: float = 1e-4  # of the spread; another solver's tolerance leaves this much in simulated data
     faint: float = 0.03  # of the mean squared residual
+    most_columns: int = 100  # among more, some would look systematic by chance
     most_rows: int = 2000  # of a static table, whose neighbours have to be searched for
 
     def _pairs(self, batch: Batch, seen: Array, predicted: Array) -> Iterator[tuple[int, int, Array, Array]]:
@@ -51,12 +52,13 @@ class NoiseTest:
 
     def _is_systematic(self, problem: InverseProblem, by_batch: list[Array], columns: list[str]) -> bool:
         sums, squares = np.zeros((2, len(columns), 3, self.neighbours))
+        places = {name: k for k, name in enumerate(columns)}
         for batch, residuals in zip(problem.batches, by_batch):
             predicted = batch.targets + residuals * batch.noise
             for k, name in enumerate(batch.recording.columns):
                 own, seen = residuals[:, k], np.flatnonzero(batch.inverse_noise[:, k])
-                if name in columns and own.any():
-                    own, column = own * np.sqrt(len(seen) / (own @ own)), columns.index(name)
+                if name in places and own.any():
+                    own, column = own * np.sqrt(len(seen) / (own @ own)), places[name]
                     for kind, rank, first, second in self._pairs(batch, seen, predicted[:, k]):
                         products = own[first] * own[second]
                         sums[column, kind, rank] += products.sum()
@@ -100,6 +102,7 @@ class NoiseTest:
         columns = [
             n for n in errors if n not in constant and totals[n] > self.faint * misfit * len(errors[n]) / problem.cells
         ]
+        columns = columns[:: 1 + len(columns) // self.most_columns]
         return not (
             sum(totals[name] for name in constant) > misfit / 2
             or self._exceeds_stated_noise(problem, errors)

@@ -52,7 +52,7 @@ def _series(fit: "Fit", column: str) -> Iterator[tuple[Batch, Array, Array, Arra
             trials = whole.evenly(math.ceil(most / len(problem.batches)))
             batch, state, k = whole.take(trials), all_states.take(trials), whole.recording.columns.index(column)
             recording, observed = batch.recording, batch.recording.values[:, k]
-            predicted = batch.sampler.values(state.iterates.x, state.parameters)[:, k]
+            predicted = batch.sampler.at(state.iterates, state.parameters)[:, k]
             if batch.direct.static:
                 yield batch, batch.trials, observed, predicted
                 continue

@@ -50,7 +50,9 @@ def _remarks(fit: "Fit", intervals: pd.DataFrame) -> list[str]:
 
 def _table(fit: "Fit") -> pd.DataFrame:
     estimates, shares = fit.estimates, fit.shares
-    intervals = fit._wald(0.95, None) if fit.ok else pd.DataFrame(np.nan, estimates.index, ["lower", "upper"])
+    intervals = (
+        fit._wald(0.95, None, _MOST_ROWS) if fit.ok else pd.DataFrame(np.nan, estimates.index, ["lower", "upper"])
+    )
     shown = estimates if fit.ok else fit.values.rename("last value")
     table = shown.map(lambda value: f"{value:.6g}" if np.isfinite(value) else "NaN").to_frame()
     if fit.ok:
@@ -115,7 +117,11 @@ def summary_of(fit: "Fit") -> Summary:
         lines.append(("", f"and {len(identifiability.trade_offs) - 4} more, in fit.diagnostics.identifiability"))
     if fit.ok:
         uncertainty = fit._uncertainty(None)
-        lines.append(("Intervals", uncertainty.caution or f"from {uncertainty.basis}"))
+        lines.append(
+            ("Intervals", uncertainty.caution or f"from {uncertainty.basis}")
+            if identifiability.rank or not fit._ranges
+            else ("Intervals", "the ranges within which the recorded decisions stay optimal")
+        )
         if fit._differing:
             lines.append(("", f"The trials differ by {fit._differing.unit} more than chance allows."))
         if fit.verified.problem.restrictions.population:

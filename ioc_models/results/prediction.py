@@ -40,6 +40,8 @@ _OUTLIER_ROUNDS = 4
 
 def _approached(batch: Batch, source: InnerState, target: InnerState, thorough: bool) -> InnerState:
     """On the branch of a neighbour's solution. Where that ends, the cheaper of a descent and a cold solve."""
+    if batch.direct.is_large_program:
+        return solve_batch(batch, replace(source, parameters=target.parameters), thorough=thorough)
     state = along_branch(batch, source, target.parameters)
     lost = np.flatnonzero(~state.solved)
     if not lost.size:
@@ -124,7 +126,7 @@ class Predictor:
         )
         for batch in self._batches:
             require_order(batch, batch.with_values(values))
-            if neighbours := self._neighbours.get(batch.direct):
+            if (neighbours := self._neighbours.get(batch.direct)) and not batch.direct.is_linear_program:
                 state = _approached(batch, *neighbours.start(batch, values), thorough)
             else:
                 state = solve_cold(batch, batch.with_values(values))
@@ -143,7 +145,7 @@ class Predictor:
         found: dict[str, str] = {}
         for batch, state in zip(solved.batches, solved.states) if directions.size else ():
             sampler = Sampler(batch.direct, batch.recording, tuple(names))
-            values = sampler.values(state.iterates.x, state.parameters)
+            values = sampler.at(state.iterates, state.parameters)
             jacobian = response(batch, state, sampler, tangent_at(batch, state)[0])
             trial = np.repeat(sampler.trial, len(names))
             direct, through_own = np.split(jacobian, [batch.shared], axis=1)

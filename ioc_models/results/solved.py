@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.data.columns import find_columns
+from ioc_models.declaration.slacks import corners_of
 from ioc_models.errors import FitError
+from ioc_models.inner.solves import loose_cells
 from ioc_models.problem.experiment import Experiment
 from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.sampling import Sampler
@@ -36,13 +38,15 @@ class Solved:
                     f"The direct problem has no strict minimum that could be found in "
                     f"{batch.recording.named(trials)}. At these values its cost may be "
                     "unbounded below or flat, or its constraints infeasible. Check them, or give the variables a guess."
+                    + corners_of(batch.direct.declaration)
                 )
 
     def columns(self, names: Sequence[str]) -> Array:
-        """In the table's row order, and NaN for a trial without a minimum."""
+        """In the table's row order, and NaN for a trial without a minimum or where its minima differ."""
         table = np.full((len(self.experiment.frame), len(names)), np.nan)
         for batch, state in zip(self.batches, self.states):
-            values = Sampler(batch.direct, batch.recording, tuple(names)).values(state.iterates.x, state.parameters)
+            sampler = Sampler(batch.direct, batch.recording, tuple(names))
+            values = np.where(loose_cells(batch, state, sampler), np.nan, sampler.at(state.iterates, state.parameters))
             rows = batch.recording.rows  # a plan's later steps have none
             table[rows[rows >= 0]] = np.where(state.solved[batch.recording.trial, None], values, np.nan)[rows >= 0]
         return table

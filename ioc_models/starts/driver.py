@@ -118,6 +118,7 @@ class Driver:
         ):
             return True
         dense = all(len(batch.recording.phase) >= self._stopping.samples * len(batch) for batch in problem.batches)
+        dense |= bool(problem.unknowns.linear.all()) and all(batch.direct.needs_no_tether for batch in problem.batches)
         return best.settled and (dense or search.agreeing > 1 or search.round > 0) and search.leaves_only_noise()
 
     def _blames_grid(self, search: SearchState) -> bool:

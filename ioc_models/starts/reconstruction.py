@@ -68,10 +68,10 @@ def _interpolated(batch: Batch, neutral: Array, parameters: Array) -> tuple[Arra
     counts, seen = np.zeros(len(direct.owners)), batch.cells_by_column
     phases = direct.phases_of_nodes(parameters)
     for k, owner in enumerate(direct.owners):
-        if owner.name in recording.columns:
+        if owner.name in recording.place:
             column = recording.interpolate(owner.name, phases, extend=True)
             np.copyto(values[:, :, k], column, where=~np.isnan(column))
-            counts[k] = seen[recording.columns.index(owner.name)]
+            counts[k] = seen[recording.place[owner.name]]
     return values, direct.layout.observed_exactly(recording.phase, counts, len(batch))
 
 
@@ -188,6 +188,8 @@ def _tracked(
     for weight in weights:
         values, tracked = track(batch, x, values, free, unknowns.restrictions, weight)
         x, scale = tracked.x, np.where(batch.unrecorded, batch.sizes_of_owners(tracked.x, tracked.parameters), unscaled)
+        # In a large program most hidden variables rest on a bound, which says nothing of their size.
+        scale = np.maximum(scale, batch.owner_scale) if direct.needs_no_tether else scale
         batch = replace(batch, observed=x, parameters=tracked.parameters, owner_scale=scale)
     return tracked.loss / batch.cells_by_column.sum(), batch, values
 

@@ -90,19 +90,12 @@ def carried(problem: InverseProblem, values: Array, old_problem: InverseProblem,
             places = old.recording.labels.get_indexer(batch.recording.labels) if same_kind else np.full(len(batch), -1)
             known = np.flatnonzero(places >= 0)
             if known.size and all(
-                o.name in old.direct.declaration.columns
-                for o in batch.direct.owners
-                if o.name in batch.recording.columns
+                o.name in old.direct.declaration.columns for o in batch.direct.owners if o.name in batch.recording.place
             ):
                 source, part = old_state.take(places[known]), batch.take(known)
                 x = (
                     source.iterates.x
                     if old.direct is batch.direct
-                    or (
-                        old.direct.mesh == batch.direct.mesh
-                        and old.direct.declaration is batch.direct.declaration
-                        and old.direct.mesh
-                    )
                     else resampled(old.take(places[known]), source, part)
                 )
                 candidate = replace(state.take(known), iterates=batch.family.start(x))

@@ -15,6 +15,7 @@ from ioc_models.methods.kkt_residual import KKTResidual
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.methods.projection import Projection
 from ioc_models.methods.search import Search
+from ioc_models.methods.suboptimality import Suboptimality
 from ioc_models.problem.binding import bind
 from ioc_models.problem.geometry import geometry_of
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
@@ -31,7 +32,7 @@ from ioc_models.verification.verdict import Verified
 from ioc_solvers import Array, Iterates
 
 _METHODS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Search, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection)
+    kind.__name__: kind for kind in (Search, ANIO, NOP, KKTResidual, OneLevel, Bilevel, Projection, Suboptimality)
 }
 _POPULATION = ("names", "positions", "positive", "sets", "centre", "deviation", "covariance", "variance", "groups")
 _STEP = (

@@ -23,6 +23,7 @@ from ioc_solvers import Array, Assembly, Family, Kernel
 from ioc_solvers.compiled import Compiled
 
 _MOST_FIRST_PIECES = 64
+_FEW_INEQUALITIES = 200
 _HELD_DEGREE = 3  # of order five, one above RK4
 
 
@@ -96,8 +97,9 @@ class DirectProblem:
         low, high = (b[self.owner_of] for b in bounds) if finite.bounded else np.full((2, size), [[-np.inf], [np.inf]])
         inequality = np.array([row.inequality for row in self.rows], bool)
         assembly = Assembly(finite.patterns, size, len(self.rows), dense=self.reduction is not None)
-        self.family = Family(assembly, inequality, low, high)
+        self.family = Family(assembly, inequality, low, high, may_be_flat=self.static)
         self.parameters = declaration.of_kind(*PARAMETERS)
+        self.priced = [symbol.order for symbol in declaration.of_kind("multiplier")]  # the rows that columns show
         self.unknowns = declaration.of_kind("unknown")
 
     @staticmethod
@@ -110,6 +112,20 @@ class DirectProblem:
     @property
     def static(self) -> bool:
         return self.declaration.transcription is None
+
+    @property
+    def is_linear_program(self) -> bool:
+        return self.static and self.family.has_inequalities and self.family.is_linear
+
+    @property
+    def is_large_program(self) -> bool:
+        """With too many inequalities for Newton's method to guess which are active."""
+        return self.static and int(self.family.inequality.sum()) > _FEW_INEQUALITIES
+
+    @property
+    def needs_no_tether(self) -> bool:
+        """A large program with linear constraints is nearly always convex, and a smoothing costs as much as a fit."""
+        return self.static and self.family.size > _FEW_INEQUALITIES and self.family.has_linear_rows
 
     @property
     def has_dynamics(self) -> bool:
@@ -179,6 +195,8 @@ class DirectProblem:
     @cached_property
     def angular(self) -> Array:
         """Which owners the dynamics repeat in, with a period of 2π."""
+        if not self._lowered.rates:
+            return np.zeros(len(self.owners), bool)
         rates = stack(self._lowered.rates.values())
         symbols = self.declaration.symbols
         points = np.tile(0.5 + np.random.default_rng(0).random(len(symbols)), (len(self.owners) + 1, 1))

@@ -3,7 +3,7 @@
 import casadi as ca
 import numpy as np
 
-from ioc_models.declaration.record import vector
+from ioc_models.declaration.record import stack, vector
 from ioc_models.transcription.elimination import eliminate
 from ioc_models.transcription.layout import Finite, single
 from ioc_models.transcription.lowering import Lowered, open_bounds
@@ -16,12 +16,14 @@ class StaticLayout:
     nodes = np.zeros(1)
 
     def __init__(self, lowered: Lowered) -> None:
-        self._parameters = lowered.parameters
+        multipliers = vector(lowered.declaration.of_kind("multiplier"))
+        self._parameters = stack([lowered.parameters, multipliers])
         self._declared = self._variables = vector(lowered.constants)
         cost, rows = lowered.at_samples({})
         constraints, reduction = lowered.once, None
         # Bounded variables stay as they are, so that a step can be kept inside the bounds.
-        if len(lowered.constants) <= _MOST_ELIMINATED and not np.isfinite(open_bounds(lowered.constants)).any():
+        small = len(lowered.constants) <= _MOST_ELIMINATED and multipliers.is_empty()
+        if small and not np.isfinite(open_bounds(lowered.constants)).any():
             reduction = eliminate(
                 self._declared, rows, constraints, lowered.parameters, lowered.suspects, orthonormal=False
             )

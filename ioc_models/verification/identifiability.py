@@ -84,7 +84,7 @@ def _decomposed(problem: InverseProblem, point: Point, model: Quadratic, factor:
     return Information(model, directions[:, null] / scale[:, None], determined, summary)
 
 
-def _with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
+def with_near_rows_held(problem: InverseProblem, point: Point) -> Point | None:
     """The point with each inequality whose slack is within the noise taken as active, if there is any."""
     states = []
     for batch, state in zip(problem.batches, point.states):
@@ -167,7 +167,7 @@ def information_at(problem: InverseProblem, point: Point) -> Information:
     if (real := _on_converged_grid(problem, point, information, factor)) is not factor:
         model, factor = replace(model, gram=real.T @ real), real
         information = _decomposed(problem, point, model, factor)
-    held = _with_near_rows_held(problem, point) if problem.has_inequalities and point.solved else None
+    held = with_near_rows_held(problem, point) if problem.has_inequalities and point.solved else None
     beyond = information if held is None else _decomposed(problem, held, *_local_model(problem, held))
     if beyond.summary.rank >= information.summary.rank:
         return information

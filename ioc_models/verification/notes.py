@@ -46,7 +46,7 @@ def _misspelt(problem: InverseProblem) -> list[str]:
     notes = []
     for experiment in problem.experiments:
         declaration, frame = experiment.direct.declaration, experiment.frame
-        absent = [name for name in declaration.columns if name not in experiment.recording.columns]
+        absent = [name for name in declaration.columns if name not in experiment.recording.place]
         if absent:
             used = set(find_columns(frame.columns, declaration.names).values())
             labels = [str(name) for k, name in enumerate(frame.columns) if k not in used][:200]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ioc_models.declaration.slacks import corners_of
 from ioc_models.errors import listed
 from ioc_models.inner.explanation import leaves_only_noise
 from ioc_models.inner.solves import UNSOLVED, kinds_of
@@ -65,7 +66,8 @@ def _optimality(problem: InverseProblem, point: Point) -> tuple[Optimality, list
             if trials.size:
                 labels[kind] += batch.recording.labels[trials].tolist()
                 experiment = f" of experiment {batch.experiment + 1}" if len(problem.experiments) > 1 else ""
-                messages.setdefault(kind, message.format(batch.recording.named(trials) + experiment))
+                corners = corners_of(batch.direct.declaration) if kind == UNSOLVED else ""
+                messages.setdefault(kind, message.format(batch.recording.named(trials) + experiment) + corners)
     count = sum(map(len, problem.batches))
     summary = Optimality(count, count - sum(map(len, labels.values())), *(tuple(labels[k]) for k in (-1, 0, UNSOLVED)))
     return summary, list(messages.values())

@@ -5,9 +5,10 @@ step, do not widen the band: they are stretched along it, or kept as a border.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
+import casadi as ca
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
@@ -19,6 +20,17 @@ from ioc_solvers.arrays import Array, Scatter
 _ALWAYS_BANDED = 48
 _LEAST_FILL = 0.05
 _MOST_HUBS = 8
+_REFINEMENTS = 6
+
+
+def _lu(matrix: Any, threshold: float) -> Any:
+    """None if it is singular."""
+    try:
+        if threshold:
+            return splu(matrix, "COLAMD", threshold)
+        return splu(matrix, "NATURAL", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:
+        return None
 
 
 class SymmetricStructure:
@@ -82,9 +94,15 @@ class SymmetricStructure:
 
         return solve_stretched
 
+    @cached_property
+    def _sparse_places(self) -> Array:
+        """In the order of approximate minimum degree, which puts dense rows last and so keeps them from filling in."""
+        ends = np.append(self._low, self._high).tolist(), np.append(self._high, self._low).tolist()
+        return np.argsort(ca.Sparsity.triplet(self.size, self.size, *ends).amd())
+
     def _sparse(self, values: Array) -> Any:
         offsets = np.arange(len(values))[:, None] * self.size
-        low, high = (offsets + self._low).ravel(), (offsets + self._high).ravel()
+        low, high = ((offsets + self._sparse_places[ends]).ravel() for ends in (self._low, self._high))
         halves = (values * np.where(self._low == self._high, 0.5, 1.0)).ravel()
         places = (np.append(low, high), np.append(high, low))
         return sparse.csc_array((np.append(halves, halves), places), shape=(len(values) * self.size,) * 2)
@@ -125,10 +143,28 @@ class SymmetricStructure:
         return lambda sides: lapack.dgbtrs(factors, width, width, sides, pivots, overwrite_b=1)[0]
 
     def _factor_sparse(self, values: Array) -> Callable[[Array], Array]:
-        try:
-            return splu(self._sparse(values), permc_spec="COLAMD", diag_pivot_thresh=0.01).solve
-        except RuntimeError:
-            return lambda sides: np.full_like(sides, np.nan)
+        """Pivots from the diagonal keep the factors sparse. Where refinement cannot mend that, rows are exchanged."""
+        matrix, places = (
+            self._sparse(values),
+            (np.arange(len(values))[:, None] * self.size + self._sparse_places).ravel(),
+        )
+        factors = {threshold: cache(partial(_lu, matrix, threshold)) for threshold in (0.0, 0.01)}
+
+        def solve(sides: Array) -> Array:
+            ordered = np.empty_like(sides)
+            ordered[places] = sides
+            while factors:
+                threshold, lu = next((key, factor()) for key, factor in factors.items())
+                x, left = np.zeros_like(ordered), ordered
+                for _ in range(_REFINEMENTS if lu else 0):
+                    x += lu.solve(left)
+                    left = ordered - matrix @ x
+                    if threshold or (np.abs(left) <= 1e-14 * (np.abs(x) + np.abs(ordered)).max(axis=0)).all():
+                        return x[places]
+                del factors[threshold]
+            return np.full_like(sides, np.nan)
+
+        return solve
 
     def has_inertia(self, values: Array, negative: int) -> Array:
         """Which matrices have `negative` negative eigenvalues and the rest positive. Entries may repeat."""
@@ -138,9 +174,7 @@ class SymmetricStructure:
             return self._has_bordered_cholesky(values)
         if self.banded and not negative:
             return self._cholesky(values)[0]
-        try:
-            factors = splu(self._sparse(values), "COLAMD", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-        except RuntimeError:
+        if (factors := _lu(self._sparse(values), 0.0)) is None:
             if len(values) == 1:
                 return np.zeros(1, bool)
             return np.concatenate([self.has_inertia(half, negative) for half in np.array_split(values, 2)])

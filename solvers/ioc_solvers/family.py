@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from functools import cached_property
 
+import casadi as ca
 import numpy as np
 
 from ioc_solvers.arrays import Array
@@ -48,12 +49,14 @@ class Family:
     """Minimise the cost subject to rows = 0, or rows ≤ 0 where `inequality` is set.
 
     `lower` and `upper` repeat the constant bounds that the rows hold, so that no function is evaluated outside them.
+    With `may_be_flat`, a minimum need not be unique in the variables that nothing is curved in.
     """
 
     assembly: Assembly
     inequality: Array
     lower: Array
     upper: Array
+    may_be_flat: bool = False
 
     @cached_property
     def size(self) -> int:
@@ -85,6 +88,28 @@ class Family:
     @cached_property
     def is_linear(self) -> bool:
         return not any(pattern.kernel.second.rows.size for pattern in self.assembly.patterns)
+
+    @cached_property
+    def is_quadratic(self) -> bool:
+        return self.has_linear_rows and all(
+            ca.is_quadratic(p.kernel.cost, p.kernel.variables) for p in self.assembly.patterns
+        )
+
+    @cached_property
+    def has_linear_rows(self) -> bool:
+        return all(ca.is_linear(pattern.kernel.rows, pattern.kernel.variables) for pattern in self.assembly.patterns)
+
+    @cached_property
+    def hessian(self) -> SymmetricStructure:
+        return SymmetricStructure(self.assembly.hessian.rows, self.assembly.hessian.columns, np.arange(self.size))
+
+    @cached_property
+    def unbent(self) -> Array:
+        """The variables that a minimum may be flat in."""
+        flags = np.full(self.size, self.may_be_flat)
+        for pattern in self.assembly.patterns if self.may_be_flat else ():
+            flags[pattern.variables[:, np.append(pattern.kernel.second.rows, pattern.kernel.second.columns)]] = False
+        return np.flatnonzero(flags)
 
     def start(self, x: Array) -> Iterates:
         return Iterates(x, np.zeros((len(x), self.row_count)), (~self.inequality)[None].repeat(len(x), axis=0))

@@ -76,6 +76,10 @@ class Kernel:
         inputs = [self.variables, self.data, self.multipliers]
         return SparseFunction(Compiled(inputs, [*self._first_order, hessian], often=True), *entries(hessian))
 
+    @cached_property
+    def cost_as_row(self) -> "Kernel":
+        return Kernel(self.variables, self.data, ca.SX(0), self.cost)
+
     def by_data(self, count: int, *, stationarity: bool) -> SparseFunction:
         """The derivative by the first `count` data of the rows or, with `stationarity`, of the conditions.
 

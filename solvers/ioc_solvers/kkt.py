@@ -15,6 +15,8 @@ _PENALTIES = (1e8, 1e4)
 _LARGEST_DENSE_CHECK = 3000
 _BATCHED = 100  # larger instances go one at a time, by a factorisation that costs a fifth as much
 _FLAT = 1e-13
+# Makes a step unique along the directions in which a minimum is not. It too leaves the solution as it is.
+_PROXIMAL = 1e-8
 
 
 class KktSystem:
@@ -37,6 +39,8 @@ class KktSystem:
         self.cost_scale = positive_or(magnitude)
         cost_scale, total = self.cost_scale[:, None], magnitude + derivatives.cost
         self.hessian, self.equation_factor = hessian / cost_scale, scale / cost_scale
+        if family.unbent.size:
+            self.hessian[:, family.hessian_diagonal[family.unbent]] += _PROXIMAL
         self.jacobian, self.row_scale = derivatives.jacobian, derivatives.rows
         if family.row_count:
             jacobian = derivatives.jacobian * scale[assembly.jacobian.columns]
@@ -87,6 +91,16 @@ class KktSystem:
         into, back = factor[:, None, :], self.solution_scale[:, None, :]
         return lambda sides: solve(sides * into) * back
 
+    def flat_direction(self, active: Array) -> Array:
+        """A mix of the moves that neither the cost nor these rows resist, of about one scale, or else next to zero."""
+        family, solve = self.family, self.factor_scaled(self.hessian, active)
+        move = np.tile(np.random.default_rng(0).normal(size=family.size + family.row_count), (len(active), 1, 1))
+        for _ in range(3):  # inverse iteration, under which only what the proximal term alone holds keeps its length
+            sides = np.zeros_like(move)
+            sides[:, :, family.unbent] = _PROXIMAL * move[:, :, family.unbent]
+            move = solve(sides)
+        return np.asarray(move[:, 0, : family.size] * self.scale)
+
     def residual(self, multipliers: Array) -> Array:
         """Stationarity, then the rows."""
         at = self.derivatives
@@ -102,6 +116,12 @@ class KktSystem:
         hessian = self._shifted(self.hessian[chosen], shift)
         if not self.family.row_count:
             return self.family.kkt.has_inertia(hessian, 0)
+        if (
+            self.family.may_be_flat
+            and self.family.size > _BATCHED
+            and self.family.hessian.has_inertia(hessian, 0).all()
+        ):
+            return np.ones(len(hessian), bool)  # a convex program needs no products of its rows, which fill in
         condensed, jacobian = self.family.condensed, self._held(active)[chosen]
         products = jacobian.take(condensed.first, axis=1) * jacobian.take(condensed.second, axis=1)
         parts = [hessian, penalty * products]

@@ -18,7 +18,7 @@ _STALLED = 1e-6  # below this, a step that stops shrinking is rounding error
 _SIGN_TOLERANCE = 1e-11
 _INCONSISTENT = 1e9  # a scaled multiplier this large means that the linearised constraints contradict each other
 _BLOCK_CHANGES = 8  # changing many rows at once can cycle; after this many tries, change one at a time
-_MOST_CHANGES = 60
+MOST_CHANGES = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +101,13 @@ def newton(
     descend: bool = True,
     patience: float = np.inf,
     longest: float = np.inf,
+    most_changes: int = MOST_CHANGES,
 ) -> NewtonResult:
     """Iterate until no step exceeds `tolerance`, in units of `scale`. A line search starts at `longest`, or less.
 
     Without `descend` it goes to the nearest stationary point, whether or not that is a minimum.
-    It gives up on an instance that shows negative curvature in more than `patience` iterations.
+    It gives up on an instance that shows negative curvature in more than `patience` iterations, or whose active set
+    changes more than `most_changes` times before a step.
     """
     count, size = len(parameters), family.size
     x, active = family.inside(start.x, scale), start.active
@@ -131,7 +133,7 @@ def newton(
             moving = np.asarray(~wrong.any(axis=1))
             changes = np.where(moving, 0, changes + 1)
             active = active ^ wrong
-            failed |= changes > _MOST_CHANGES
+            failed |= changes > most_changes
         step_size = largest(step / scale)
         failed |= ~(system.finite & np.isfinite(step_size)) | (moving & (dual_size > _INCONSISTENT))
         moving &= ~failed
@@ -181,6 +183,7 @@ def newton(
                 descend=descend,
                 patience=patience,
                 longest=longest,
+                most_changes=most_changes,
             )
             converged[pending], definite[pending] = rest.converged, rest.definite
             convex[pending] &= rest.convex

@@ -27,7 +27,8 @@ class Problem:
     exact_start: bool = False  # the model is pinned to the first sample, so that one gets no noise
 
     def noisy(self, clean, random):
-        noise = self.noise * clean[self.columns].std().to_numpy() * random.normal(size=(len(clean), len(self.columns)))
+        spread = clean[self.columns].std().to_numpy() if len(clean) > 1 else clean[self.columns].to_numpy().std()
+        noise = self.noise * spread * random.normal(size=(len(clean), len(self.columns)))
         if self.exact_start:
             noise[clean.groupby("trial").cumcount().to_numpy() == 0] = 0
         return clean.assign(**dict((clean[self.columns] + noise).items()))

@@ -162,7 +162,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     (tmp_path / "fit.ioc").write_text("old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        ioc.fit(squares(), shared_forces()).save(tmp_path / "fit.ioc")
+        ioc.fit(squares(), shared_forces()).save(tmp_path / "fit.ioc", overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 
 from ioc_solvers.backends.casadi_functions import Observer, as_graph, for_ipopt
-from ioc_solvers.backends.options import described, ipopt_options, loaded_ipopt, plain, status_of
+from ioc_solvers.backends.options import described, ipopt_options, loaded_ipopt, plain, stalled, status_of
 from ioc_solvers.backends.scaled import ScaledNlp
 from ioc_solvers.nlp import Iterate, Nlp, Solution, SolverError, Status
 
@@ -78,7 +78,7 @@ def _solve(plugin: str, nlp: Any, options: dict[str, Any], problem: ScaledNlp, s
         if plugin == "ipopt":
             return status_of(message, error)
         limited = stats["unified_return_status"] == "SOLVER_RET_LIMITED"
-        return "limit" if limited else "infeasible" if "infeasib" in message.lower() else "failed"
+        return "limit" if limited else "infeasible" if "infeasib" in message.lower() else stalled(error)
 
     result, iterations = (results["x"], results["lam_g"], results["lam_x"]), max(int(stats.get("iter_count", 0)), 0)
     evaluations = _evaluations(stats)

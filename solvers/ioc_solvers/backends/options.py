@@ -53,6 +53,11 @@ def ipopt_options(nlp: Nlp, start: Iterate, chosen: Mapping[str, Any]) -> dict[s
     return {**_DEFAULTS, **warm, **external, **plain(chosen)}
 
 
+def stalled(kkt_error: float) -> Status:
+    """A solver that finds no further step may be at the optimum, or lost on a badly scaled problem."""
+    return "solved" if kkt_error < 1e-6 else "failed"
+
+
 def status_of(message: str, kkt_error: float) -> Status:
     """Each interface words IPOPT's return codes differently, but with the same key words."""
     words = message.lower().replace("_", " ")
@@ -62,8 +67,8 @@ def status_of(message: str, kkt_error: float) -> Status:
         return "limit"
     if "infeasib" in words:
         return "infeasible"
-    if "too small" in words or "very little progress" in words:  # at the optimum, or on a badly scaled problem
-        return "solved" if kkt_error < 1e-6 else "failed"
+    if "too small" in words or "very little progress" in words:
+        return stalled(kkt_error)
     solved = ("succe", "acceptable", "optimal solution", "feasible point")
     return "solved" if any(word in words for word in solved) and "restoration" not in words else "failed"
 
