@@ -10,6 +10,7 @@ from ioc_models.analysis.resampling import bootstrap
 from ioc_models.analysis.uniqueness import check_uniqueness
 from ioc_models.analysis.validation import compare_pooling, cross_validate, select
 from ioc_models.data.readers.files import read
+from ioc_models.data.readers.muscles import read_muscles
 from ioc_models.data.segments import cut_movement, split_cycles
 from ioc_models.declaration.bases import BSpline, Exponential, Functions, Polynomial
 from ioc_models.declaration.model import Model, Static
@@ -88,6 +89,7 @@ __all__ = [
     "plots",
     "rank_costs",
     "read",
+    "read_muscles",
     "select",
     "singularity_map",
     "solve",

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
+from ioc_models import caps
 from ioc_models.data.conditions import Conditions
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
@@ -24,6 +26,7 @@ from ioc_models.record import entry_point
 from ioc_models.reporting import plots
 from ioc_models.reporting.report import write_report
 from ioc_models.reporting.summary import as_html, as_text
+from ioc_models.results.courses import courses_of
 from ioc_models.results.prediction import predicted_columns, predictor_for, refusal
 from ioc_models.results.solved import with_chosen_times, written
 from ioc_models.results.tables import coefficients_of, population_of, share_slopes, shares_of
@@ -194,6 +197,20 @@ class Fit:
         half = uncertainty_of(self.verified, groups, slopes).half_width(level)
         half[(np.abs(slopes @ open_) > 1e-3 * (np.abs(slopes) @ np.abs(open_)) + 1e-12).any(axis=1)] = np.nan
         return pd.DataFrame({"lower": shares - half, "upper": shares + half}).clip(0, 1)
+
+    @entry_point()
+    def weights_along(self, level: float = 0.95, *, by: str | None = None, points: int = 51) -> pd.DataFrame:
+        """By cost and phase: a varying weight, and its cost's share at that instant, each with a pointwise band."""
+        rows, values, slopes, positions = courses_of(self.verified, caps.whole_number("points", points, 2, 1000))
+        uncertainty, open_ = self._uncertainty(by), self.verified.information.open[positions]
+        covariances = uncertainty.covariance[positions[:, :, None], positions[:, None]]
+        deviations = np.sqrt(np.einsum("grci,gij,grcj->grc", slopes, covariances, slopes, optimize=True).clip(0))
+        half = stdtrit(np.median(uncertainty.freedom), (1 + checked_level(level)) / 2) * deviations
+        moved, most = (np.einsum("grci,gij->grcj", *pair) for pair in ((slopes, open_), (abs(slopes), abs(open_))))
+        values = np.where((np.abs(moved) > 1e-3 * most + 1e-12).any(axis=-1), np.nan, values)
+        table = np.stack([values, (values - half).clip(0), np.minimum(values + half, [np.inf, 1])], axis=-1)
+        names = ["weight", "lower", "upper", "share", "share lower", "share upper"]
+        return pd.DataFrame(table.reshape(len(rows), -1), rows, names)
 
     @entry_point()
     def population(self, level: float = 0.95) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
 import casadi as ca
@@ -24,8 +25,10 @@ from ioc_models.declaration.record import (
     Kind,
     Leaves,
     Symbol,
+    VaryingWeight,
     scalars,
     stack,
+    vector,
 )
 from ioc_models.declaration.slacks import with_slacks
 from ioc_models.declaration.text import from_text, to_text
@@ -55,6 +58,7 @@ class Model:
         self._penalties: list[ca.SX] = []
         self._simplexes: list[tuple[str, ...]] = []
         self._additive: list[AdditiveTerm] = []
+        self._varying_weights: list[VaryingWeight] = []
         self._relations = 0
         self._leaves = Leaves()
         self._declaration: Declaration | None = None
@@ -158,15 +162,59 @@ class Model:
             self._constraints.append(Constraint(label, SX_ARITHMETIC["sub"](entry, value), inequality=False))
 
     def weighted(
-        self, costs: Mapping[str, Any], *, per: str | None = None, pool: bool = False, normalise: bool = True
+        self,
+        costs: Mapping[str, Any],
+        *,
+        per: str | None = None,
+        pool: bool = False,
+        normalise: bool = True,
+        least: float = 0.0,
+        knots: int | None = None,
+        switch: Names = (),
+        smoothness: float = 0.0,
     ) -> ca.SX:
-        """A sum of costs with unknown non-negative weights, which add up to 1 unless `normalise` is false."""
+        """A sum of costs with unknown weights of at least `least`, which add up to 1 unless `normalise` is false.
+
+        Integrals can have weights that vary along the movement, named "cost@0", "cost@1", …: linearly between `knots`
+        even phases, or in a step at each event of `switch`. `smoothness` penalises their relative changes.
+        """
         if not isinstance(costs, Mapping) or not costs:
             raise ModelError("m.weighted takes a dictionary from each weight's name to its cost.")
-        terms = stack(self._scalar(cost, f"The cost {name!r}") for name, cost in costs.items())
-        weights = self.unknown(list(costs), lower=0, per=per, pool=pool)
-        self._simplexes += [tuple(costs)] if normalise else []
-        return ca.dot(weights, terms)
+        terms = {name: self._scalar(cost, f"The cost {name!r}") for name, cost in costs.items()}
+        if not all(isinstance(number, Real) and 0 <= number < math.inf for number in (least, smoothness)):
+            raise ModelError(f"least and smoothness cannot be negative, and are {least!r} and {smoothness!r}.")
+        varies = bool(switch) or (knots is not None and caps.whole_number("knots", knots, 1, caps.KNOTS) > 1)
+        shapes = self._shapes(knots or 1, switch) if varies else ca.SX(1)
+        names = [f"{name}@{k}" if varies else name for name in costs for k in range(shapes.numel())]
+        weights = self.unknown(names, lower=least, per=per, pool=pool)
+        self._simplexes += [tuple(names)] if normalise else []
+        if not varies:
+            return ca.dot(weights, stack(terms.values()))
+        parts = []
+        for (name, term), own in zip(terms.items(), ca.vertsplit(weights, shapes.numel())):
+            parts.append(self._varied(name, ca.dot(own, shapes), term, knots or 1))
+            if smoothness:
+                self.prior(ca.diff(own) / (ca.sum1(own) / own.numel() + 1e-9), 0, smoothness**-0.5)
+        return ca.sum1(stack(parts))
+
+    def _shapes(self, knots: int, switch: Names) -> ca.SX:
+        """The functions of time that a varying weight is a mix of."""
+        raise ModelError("Weights can vary only along a Trajectory. For a static model, use per= with a label column.")
+
+    def _varied(self, name: str, weight: ca.SX, cost: ca.SX, knots: int) -> ca.SX:
+        """The cost, with this weight inside its integrals."""
+        integrals = [symbol for symbol in self._symbols_in(cost) if symbol.kind == "integral"]
+        factors = ca.gradient(cost, vector(integrals)) if integrals else ca.SX(0, 1)
+        rest = ca.substitute(cost, vector(integrals), ca.SX.zeros(len(integrals)))
+        if not integrals or any(
+            symbol.kind in ("integral", "at") for symbol in self._symbols_in(stack([factors, rest]))
+        ):
+            raise ModelError(f"The cost {name!r} is no integral, so its weight cannot vary. Add it outside m.weighted.")
+        integrand = ca.dot(factors, stack(symbol.definition for symbol in integrals))
+        self._varying_weights.append(
+            VaryingWeight(name, weight, integrand, tuple(k / (knots - 1) for k in range(1, knots - 1)))
+        )
+        return self._add(f"integral_{len(self._symbols)}", "integral", definition=weight * integrand)
 
     def additive(self, x: Any, basis: Basis | Sequence[Basis]) -> ca.SX:
         """An unknown function of each entry of x, summed. Give one basis, or one for each entry."""
@@ -259,6 +307,7 @@ class Model:
             tuple(self._simplexes),
             tuple(self._additive),
             self._has_priors,
+            tuple(self._varying_weights),
             self._leaves,
         )
 
@@ -279,6 +328,7 @@ class Model:
         model._constraints, model._restrictions = list(declaration.constraints), list(declaration.restrictions)
         model._penalties, model._simplexes = list(declaration.penalties), list(declaration.simplexes)
         model._additive, model._relations = list(declaration.additive), len({c.label for c in declaration.constraints})
+        model._varying_weights = list(declaration.varying_weights)
         model._declaration, model._has_priors = declaration, declaration.has_priors
         return model
 

@@ -94,6 +94,16 @@ class AdditiveTerm:
     needs_data: bool  # the functions that users see depend on the settings too
 
 
+@dataclass(frozen=True, eq=False)
+class VaryingWeight:
+    """The cost holds the integral of `weight` times `integrand`. The weight has corners at the phases `knots`."""
+
+    name: str
+    weight: ca.SX
+    integrand: ca.SX
+    knots: tuple[float, ...]
+
+
 class Leaves:
     """Finds the symbols in expressions, by their nodes' numbers. Each step asks about the same few, so it remembers."""
 
@@ -127,6 +137,7 @@ class Declaration:
     simplexes: tuple[tuple[str, ...], ...]  # weights that add up to 1
     additive: tuple[AdditiveTerm, ...]
     has_priors: bool = False  # among the penalties, so that the loss must count in true noise variances
+    varying_weights: tuple[VaryingWeight, ...] = ()
     leaves: Leaves = field(default_factory=Leaves, repr=False)
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 

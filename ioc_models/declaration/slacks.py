@@ -36,6 +36,7 @@ def _signs(tape: Tape, symbols: list[Symbol]) -> tuple[list[bool], list[int]]:
         own = [signs[k] for k in operands]
         rules = {"mul": math.prod(own), "div": math.prod(own), "neg": -own[0], "twice": own[0], "inv": own[0]}
         rules |= dict.fromkeys(("sq", "fabs", "sqrt", "exp"), 1) | {"add": own[0] * (own[0] == own[-1])}
+        rules["fmax"] = int(1 in own)
         decided.append(any(decided[k] for k in operands))
         signs.append(rules.get(name, _EITHER))
     return decided, signs

@@ -11,7 +11,7 @@ from typing import Any
 import casadi as ca
 
 from ioc_models.declaration.lookup_tables import table_from_plain, table_to_plain
-from ioc_models.declaration.record import AdditiveTerm, Constraint, Declaration, Symbol, stack, vector
+from ioc_models.declaration.record import AdditiveTerm, Constraint, Declaration, Symbol, VaryingWeight, stack, vector
 from ioc_models.declaration.transcriptions import TRANSCRIPTIONS
 from ioc_models.errors import ModelError, listed
 from ioc_solvers.tape import SX_ARITHMETIC, Tape
@@ -81,6 +81,9 @@ def _written(declaration: Declaration) -> str:
         "simplexes": declaration.simplexes,
         "additive": [term(t) for t in declaration.additive],
         "has_priors": declaration.has_priors,
+        "varying_weights": [
+            [w.name, place(w.weight), place(w.integrand), w.knots] for w in declaration.varying_weights
+        ],
     }
     return json.dumps(content | {"tape": tape_to_json(vector(declaration.symbols), stack(expressions))})
 
@@ -137,6 +140,10 @@ def from_text(text: str) -> Declaration:
         tuple(map(tuple, content["simplexes"])),
         tuple(map(term, content["additive"])),
         content["has_priors"],
+        tuple(
+            VaryingWeight(name, expression(weight), expression(integrand), tuple(knots))
+            for name, weight, integrand, knots in content.get("varying_weights", ())
+        ),
     )
     declaration.once("text", lambda: text)
     return declaration

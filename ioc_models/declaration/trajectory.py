@@ -260,6 +260,16 @@ class Trajectory(Model):
         """The integral over the trial's duration, by the transcription's own rule."""
         return self._functional("integral", expression)
 
+    def _shapes(self, knots: int, switch: Names) -> ca.SX:
+        if switch and knots > 1:
+            raise ModelError("Weights vary between knots, or switch at events. Give one of knots= and switch=.")
+        if not switch:
+            return ca.fmax(0, 1 - ca.fabs((knots - 1) * self.phase - ca.DM(range(knots))))
+        events = sorted(
+            map(self._event, [switch] if isinstance(switch, str) else switch), key=lambda event: event.order
+        )
+        return -ca.diff(stack([ca.SX(1), vector(events), ca.SX(0)]))
+
     def _functional(self, kind: Kind, expression: Any, **when: float) -> ca.SX:
         entries = scalars(self._checked(expression, f"The argument of m.{kind}"))
         names = (f"{kind}_{len(self._symbols)}" for _ in entries)

@@ -17,6 +17,7 @@ SEGMENTS = {
     "forearm and hand": (0.022, 0.682, 0.468),
     "thigh": (0.100, 0.433, 0.323),
     "shank": (0.0465, 0.433, 0.302),
+    "head, arms and trunk": (0.678, 0.626, 0.496),  # from the hip, in the length from there to the shoulder
     "foot": (0.0145, 0.50, 0.475),
 }
 _USUAL = {2: ("upper arm", "forearm and hand"), 3: ("upper arm", "forearm", "hand")}

@@ -37,12 +37,18 @@ def finger_sharing(
 
 
 def muscle_sharing(
-    muscles: Sequence[str], joints: Sequence[str], *, exponent: float | Literal["free"] = 2, passive: bool = False
+    muscles: Sequence[str],
+    joints: Sequence[str],
+    *,
+    exponent: float | Literal["free"] = 2,
+    passive: bool = False,
+    tonic: bool = False,
 ) -> Static:
     """Activations from 0 to 1 that make each joint's torque at the least weighted sum of powers.
 
     Each row gives `{joint}_torque`, `{muscle}_gain` (the force at full activation), `{muscle}_{joint}_arm` and, with
     `passive`, `{muscle}_passive`. It records the activation `{muscle}`, or the force `{muscle}_force`.
+    With `tonic`, each cost is least at an unknown level `{muscle}_tonic`, as for muscles that co-contract.
     """
     if exponent != "free" and not exponent > 1:
         raise ModelError(f'The exponent must be above 1, or "free", not {exponent!r}.')
@@ -56,5 +62,10 @@ def muscle_sharing(
         arms = m.given([f"{muscle}_{joint}_arm" for muscle in muscles])
         m.subject_to(ca.dot(arms, forces) == m.given(f"{joint}_torque"), f"on the {joint} torque")
     power = m.unknown("exponent", lower=1.1, upper=10, guess=2) if exponent == "free" else exponent
-    m.minimize(m.weighted(dict(zip(muscles, ca.vertsplit(activations**power)))))
+    costs = activations**power
+    if tonic:
+        gaps = activations - m.unknown([f"{muscle}_tonic" for muscle in muscles], lower=0, upper=1, guess=0.05)
+        costs = gaps**2 if exponent == 2 else (gaps**2 + 1e-10) ** (power / 2)
+    # Two muscles that cost nothing could share their load in any way.
+    m.minimize(m.weighted(dict(zip(muscles, ca.vertsplit(costs))), least=1e-5 / len(muscles)))
     return m

@@ -31,6 +31,7 @@ __all__ = [
     "singularity",
     "terms",
     "weights",
+    "weights_along",
 ]
 
 _MOST_COLUMNS, _MOST_TRIALS, _MOST_ROWS = 24, 30, 3000
@@ -149,6 +150,28 @@ def weights(fit: "Fit", axes: "Axes | None" = None, intervals: pd.DataFrame | No
     if table["lower"].min() > 0 and estimates.max() > 50 * estimates.min():
         panel.set_xscale("log")
     return panel
+
+
+def weights_along(fit: "Fit", axes: "Sequence[Axes] | None" = None, table: pd.DataFrame | None = None) -> "list[Axes]":
+    """Each varying weight with its band, and last the shares. `table` comes from `fit.weights_along`."""
+    table = fit.weights_along() if table is None else table
+    names = list(table.index.unique("cost"))[: _MOST_COLUMNS - 1]
+    *panels, shares = axes_for(len(names) + 1, axes)
+    for number, (panel, name) in enumerate(zip(panels, names)):
+        own, colour = table.xs(name, level="cost"), f"C{number % 10}"
+        groups = [rows for _, rows in own.groupby(level=0)][:_MOST_TRIALS] if own.index.nlevels > 1 else [own]
+        for k, rows in enumerate(groups):
+            phases, alpha = rows.index.get_level_values("phase"), 0.25 / len(groups)
+            panel.plot(phases, rows["weight"], color=colour)
+            panel.fill_between(phases, rows["lower"], rows["upper"], color=colour, alpha=alpha, linewidth=0)
+            shares.plot(phases, rows["share"], color=colour, label=None if k else plain_text(name))
+            shares.fill_between(
+                phases, rows["share lower"], rows["share upper"], color=colour, alpha=alpha, linewidth=0
+            )
+        panel.set(xlabel="phase", ylabel=f"weight of {plain_text(name)}", ylim=(0, None))
+    shares.set(xlabel="phase", ylabel="share of the cost", ylim=(0, 1))
+    shares.legend(frameon=False, fontsize="x-small")
+    return [*panels, shares]
 
 
 def terms(fit: "Fit", axes: "Sequence[Axes] | None" = None, band: pd.DataFrame | None = None) -> "list[Axes]":

@@ -40,7 +40,7 @@ def numbered(names: list[str]) -> list[str]:
 def _continuous_mesh(lowered: Lowered, steps: int) -> Mesh:
     """With about as many nodes as there are steps."""
     degree = Collocation().degree
-    return Mesh.first(degree, lowered.phases, min(steps // degree, _MOST_FIRST_PIECES))
+    return Mesh.first(degree, lowered.corners, min(steps // degree, _MOST_FIRST_PIECES))
 
 
 def _first_mesh(lowered: Lowered) -> Mesh | None:
@@ -48,7 +48,7 @@ def _first_mesh(lowered: Lowered) -> Mesh | None:
         case Collocation(int(pieces), degree, hold):
             return Mesh.even(pieces, degree, lowered.phases, hold=hold)
         case Collocation(None, degree):
-            return Mesh.first(degree, lowered.phases)
+            return Mesh.first(degree, lowered.corners)
         case Shooting(steps) if lowered.stages:
             return _continuous_mesh(lowered, steps)
         case Shooting(steps, "rk4", hold) if hold or lowered.declaration.of_kind("algebraic", "input"):
@@ -161,7 +161,7 @@ class DirectProblem:
         """On a first mesh with at least this many."""
         if not self.mesh or pieces <= len(self.mesh):
             return self
-        mesh = Mesh.first(self.mesh.degree, self._lowered.phases, min(pieces, caps.PIECES // 4))
+        mesh = Mesh.first(self.mesh.degree, self._lowered.corners, min(pieces, caps.PIECES // 4))
         return self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh))
 
     def accurate(self) -> "DirectProblem":

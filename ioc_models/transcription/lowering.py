@@ -57,6 +57,14 @@ class Lowered:
         """Where the mesh has to break."""
         return sorted({*(symbol.phase for symbol in self.samples), *(self.stages.knots[1:-1] if self.stages else ())})
 
+    @property
+    def corners(self) -> list[float]:
+        """Those phases, and the knots of varying weights, where a mesh that refines itself does well to break."""
+        knots = [knot for weight in self.declaration.varying_weights for knot in weight.knots if not self.stages]
+        return sorted(
+            {*self.phases, *(knot for knot in knots if all(abs(knot - other) > 0.01 for other in self.phases))}
+        )
+
     def at_samples(self, signals: Mapping[float, ca.SX]) -> tuple[ca.SX, ca.SX]:
         """The terminal cost and the rows of `once`, given the signals and then the inputs at each of `phases`."""
         rows = stack(constraint.expression for constraint in self.once)

@@ -62,7 +62,10 @@ def _quadratic_program(
     hessian: Any, cost: Array, matrix: Any, sides: Array, inequality: Array
 ) -> tuple[Array, Array] | None:
     interrupts.check()
-    h, a = (ca.DM(sparse.csc_matrix(part)) for part in (hessian, matrix))
+    h, a = (
+        ca.DM(ca.Sparsity(part.shape[0], part.shape[1], part.indptr.tolist(), part.indices.tolist()), ca.DM(part.data))
+        for part in (hessian.tocsc().sorted_indices(), matrix.tocsc().sorted_indices())
+    )
     options: dict[str, Any] = {
         "error_on_fail": False,
         "piqp": {"verbose": False, "eps_abs": 1e-10, "eps_rel": 1e-11, "max_iter": 100},

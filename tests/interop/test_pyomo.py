@@ -246,9 +246,7 @@ def test_export_takes_added_constraints_and_losses():
     export.model.tie = pyo.Constraint(expr=export.model.unknown["a"] == 0.21)
     tied = squares()
     tied.subject_to(tied["a"] == 0.21)
-    assert_recovers(
-        solved(export), ioc.fit(tied, data, ioc.Bilevel(), noise=0.1, loss=ioc.Huber()).estimates.to_dict(), 1e-5
-    )
+    assert_recovers(solved(export), ioc.fit(tied, data, noise=0.1, loss=ioc.Huber()).estimates.to_dict(), 1e-5)
 
 
 def test_export_grows_linearly(tmp_path):

@@ -166,7 +166,7 @@ def test_an_opti_comes_in_unchanged():
         make(size) for make, size in zip([opti.variable] * 2 + [opti.parameter] * 3, (3, 1, 2, 1, 1))
     )
     opti.minimize(x[0] ** 2 + ca.dot(weights, x[1:] ** 2) + fixed * x[0] * ca.log(x[0]) + (hidden - x[0]) ** 2)
-    opti.subject_to([ca.sum1(x) == demand, opti.bounded(0.01, x, 4), x[1] <= 0.45 * demand])
+    opti.subject_to([ca.sum1(x) == demand, opti.bounded(0.01, x, 4), x[1] <= 0.3 + 0.45 * demand])
     opti.set_value(fixed, 0.3)
     opti.set_initial(x, 1)
     opti.solver("ipopt", *QUIET)
