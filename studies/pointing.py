@@ -26,7 +26,7 @@ TRUTH = {
 
 
 def pointing(knots=3):
-    m = ioc.Trajectory(ioc.PolynomialPath(degree=9, nodes=24))
+    m = ioc.Trajectory(ioc.PolynomialPath(degree=8, nodes=20))
     q = m.path(JOINTS, angle=True, guess=[-0.5, 1.0])
     arm = ioc.library.PlanarArm.human([0.32, 0.27], 70)
     m.match(m.at_start(q), estimate=True)

@@ -2,6 +2,7 @@
 
 The file is Moco/exampleSquat/squats1_videoAndMocap.mot of github.com/stanfordnmbl/opencap-processing.
 A prediction reads a left-out squat's duration, its postures at both ends, and its lowest posture with its instant.
+Balance is not imposed by default: under a rigid trunk and no arms, the measured angles themselves break it.
 """
 
 import casadi as ca
@@ -29,7 +30,7 @@ def read(path):
     return squats[["trial", "time", *JOINTS]].join(lowest[["time", *JOINTS]].add_prefix("lowest "), on="trial")
 
 
-def squatting(switch=()):
+def squatting(switch=(), balanced=False):
     m = ioc.Trajectory(ioc.Collocation(pieces=12))
     q = m.path(JOINTS, angle=True)
     dq, ddq = m.der(q), m.der(q, 2)
@@ -38,7 +39,8 @@ def squatting(switch=()):
     m.subject_to(
         [m.at_start(dq) == 0, m.at_end(dq) == 0, m.at("bottom", q) == m.given([f"lowest {j}" for j in JOINTS])]
     )
-    m.subject_to(BODY.balance(q, dq, ddq), "balance")
+    if balanced:
+        m.subject_to(BODY.balance(q, dq, ddq), "balance")
     costs = {
         f"{joint} torque": torque**2 / 1e4 for joint, torque in zip(JOINTS, ca.vertsplit(BODY.torques(q, dq, ddq)))
     }
@@ -62,11 +64,13 @@ def baselines(squats):
 
 
 def main():
-    options = output.arguments(__doc__, "squat", data=(None, "the .mot file"), jobs=(2, "workers"))
+    options = output.arguments(
+        __doc__, "squat", data=(None, "the .mot file"), jobs=(2, "workers"), balance=(0, "1 imposes it")
+    )
     squats = read(options.data)
     errors = baselines(squats)
     for name, switch in (("constant weights", ()), ("weights by stage", "bottom")):
-        fit = ioc.fit(squatting(switch), squats, noise=0.03)
+        fit = ioc.fit(squatting(switch, options.balance), squats, noise=0.03)
         errors[name] = error(squats, ioc.cross_validate(fit, baselines=False, n_jobs=options.jobs).predictions[0])
     output.table(pd.Series(errors).to_frame("held-out error (°)"), options.out, "errors")
     output.figure(fit.plot()[0].figure, options.out, "squats")

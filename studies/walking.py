@@ -1,13 +1,12 @@
-"""One walking cost for the measured paths of Maroger, Stasse and Watier, validated on left-out subjects and starts.
+"""One walking cost for the measured paths of Maroger, Stasse and Watier, validated on left-out subjects.
 
 The data are published at github.com/imaroger/walking_human_trajectory_models. Pass the folder data/Human of that
 repository, or a CSV with the columns condition, subject, phase, x_m and y_m.
 """
 
-import time
-
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from matplotlib import pyplot as plt
 
 import ioc_models as ioc
@@ -73,7 +72,7 @@ def reference_scores(paths):
         shifts = observed[trial][[0, -1]] - mean[[0, -1]]
         means[trial] = by_length(mean + (1 - fraction) * shifts[0] + fraction * shifts[1])
     return {
-        "straight line": mean_distance(observed, lines),
+        "straight line, as for minimum jerk": mean_distance(observed, lines),
         "other subjects' mean path": mean_distance(observed, means),
     }
 
@@ -93,25 +92,46 @@ def draw(paths, predicted):
     return picture
 
 
+def candidates():
+    """None has a term that depends on the room."""
+    sets = {"all costs": (), "no pace": ("pace",)}
+    return {
+        f"{name}, {knots or 'no'} knots": ioc.library.walking(room=None, knots=knots, without=without)
+        for name, without in sets.items()
+        for knots in (None, 3)
+    }
+
+
+def left_out(paths, subject):
+    """The model is chosen and fitted on the other subjects alone."""
+    training, models = paths[paths["subject"] != subject], candidates()
+    ranking = ioc.select(models, training, "subject", noise=1, folds=2, score=score)
+    chosen = ranking["score"].idxmin()
+    return chosen, ioc.fit(models[chosen], training, noise=1).predict(paths[paths["subject"] == subject])
+
+
 def main():
     options = output.arguments(__doc__, "walking", data=(None, "folder of .dat files, or a CSV"), jobs=(2, "workers"))
     paths = read_paths(options.data)
-    began = time.perf_counter()
-    fit = ioc.fit(ioc.library.walking(), paths, noise=1)
-    print(f"{paths['trial'].nunique()} trials fitted in {time.perf_counter() - began:.1f} s\n{fit}")
-    weights = pd.concat([fit.estimates, fit.intervals(by="subject"), fit.shares], axis=1)
-    output.table(weights, options.out, "weights")
-    subjects = ioc.cross_validate(fit, "subject", score=score, n_jobs=options.jobs)
-    starts = ioc.cross_validate(fit, "start", score=score, baselines=False, n_jobs=options.jobs)
-    scores = reference_scores(paths) | {
-        "fitted cost, subject left out": subjects.summary.loc["fitted", "score"],
-        "fitted cost, start position left out": starts.summary.loc["fitted", "score"],
-        "equal weights": subjects.summary.loc["equal weights", "score"],
+    scores = reference_scores(paths)
+    models = {
+        "constant weights, with the room's axes": ioc.library.walking(),
+        "constant weights": ioc.library.walking(room=None),
+        "constant weights, subjects pooled": ioc.library.walking(per="subject", pool=True, room=None),
+        "three knots": ioc.library.walking(room=None, knots=3),
     }
+    for name, model in models.items():
+        fit = ioc.fit(model, paths, noise=1)
+        result = ioc.cross_validate(fit, "subject", score=score, baselines=False, n_jobs=options.jobs)
+        scores[name] = result.summary.loc["fitted", "score"]
+        print(f"{name}: {scores[name]:.4f} m", flush=True)
+    chosen, parts = zip(*Parallel(options.jobs)(delayed(left_out)(paths, each) for each in paths["subject"].unique()))
+    scores["chosen inside the cross-validation"] = score(paths, pd.concat(parts))
+    print(pd.Series(chosen, name="chosen").value_counts())
     output.table(pd.Series(scores, name="mean distance (m)").to_frame(), options.out, "scores")
-    output.table(subjects.summary, options.out, "costs alone")
-    output.figure(draw(paths, subjects.predictions[0]), options.out, "paths")
-    output.figure(ioc.plots.weights(fit, intervals=weights[["lower", "upper"]]).figure, options.out, "weights")
+    output.figure(draw(paths, pd.concat(parts).sort_index()), options.out, "paths")
+    output.figure(ioc.plots.weights_along(fit, table=fit.weights_along(by="subject"))[0].figure, options.out, "weights")
+    fit.report(options.out / "report.html")
 
 
 if __name__ == "__main__":

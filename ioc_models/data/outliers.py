@@ -46,7 +46,8 @@ def _runs(flags: Array, series: Array) -> tuple[Array, Array]:
 
 def gross_errors(errors: Array, predicted: Array, series: Array, least: float) -> Array:
     """Along a trial, only stretches that begin and end abruptly count, since what a model misses comes gradually."""
-    gross = exceeding(errors, predicted, series, _GROSS) & (np.abs(errors) > _GROSS * least)
+    gross = np.abs(errors) > _GROSS * least
+    gross = gross & exceeding(errors, predicted, series, _GROSS) if gross.any() else gross
     if gross.any():
         firsts, lasts = _runs(gross, series)
         steps = np.pad(np.where(series[1:] == series[:-1], np.abs(np.diff(errors)), np.inf), 1, constant_values=np.inf)

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ioc_models.inner.solves import by_solver, solve_batch, warm_solve
 from ioc_models.problem.binding import at_neutral
 from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.sampling import Sampler
 from ioc_solvers import Array, Iterates
-from ioc_solvers.newton import newton
+from ioc_solvers.arrays import positive_or
+from ioc_solvers.newton import newton, system_at
 
 _SHORT_STEP = 0.2
 _SEARCH_STARTS = 8
+_FEW_TRIALS = 10
 _CORRECTIONS, _NEAR_PREDICTION, _LEAST_SHARE = 15, 0.25, 0.005
 
 
@@ -65,27 +68,91 @@ def along_branch(batch: Batch, source: InnerState, goal: Array) -> InnerState:
 def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> InnerState:
     """The minimum that the model reaches from its neutral guess, which `batch.observed` must hold.
 
-    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's under shooting, and elsewhere the
-    cheapest of several starts. With `refuse`, the trials left over get every effort, and infeasible ones an error.
+    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's under shooting, or that of a similar
+    trial, and elsewhere the cheapest of several starts. With `refuse`, the trials left over get every effort, and
+    infeasible ones an error.
     """
     family = batch.family
     start = InnerState(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
     if batch.direct.is_linear_program or batch.direct.is_large_program:
         return solve_batch(batch, start) if refuse else warm_solve(batch, start)
-    result = newton(
-        family, batch.scale, parameters, start.iterates, patience=0 if batch.direct.has_dynamics else np.inf
-    )
-    state = InnerState(parameters, result.iterates, result.solved, result.last)
     if batch.direct.has_dynamics:
-        for trial in np.flatnonzero(~result.solved)[:, None]:
-            found = by_solver(batch, start.take(trial), scaled=False)[0]
-            state = state.with_trials(trial, found) if found.solved.all() else state
-    elif not (batch.direct.static and result.convex.all()):
+        state = _with_dynamics(batch, start)
+    else:
+        result = newton(family, batch.scale, parameters, start.iterates)
+        state = InnerState(parameters, result.iterates, result.solved, result.last)
         if not batch.direct.static:
             state = keep_cheaper(batch, state, _from_rest(batch, state))
-        state = _search(batch, state, np.where(state.solved[:, None], state.iterates.x, batch.observed))
+        if not (batch.direct.static and result.convex.all()):
+            state = _search(batch, state, np.where(state.solved[:, None], state.iterates.x, batch.observed))
     pending = np.flatnonzero(~state.solved & refuse)
     return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
+
+
+def _while_convex(batch: Batch, start: InnerState) -> InnerState:
+    result = newton(batch.family, batch.scale, start.parameters, start.iterates, patience=0)
+    return InnerState(start.parameters, result.iterates, result.solved, result.last)
+
+
+def _with_dynamics(batch: Batch, start: InnerState) -> InnerState:
+    """Among many trials that are not convex, IPOPT solves only those that no solved one is near enough to lead."""
+    many = len(batch) > _FEW_TRIALS
+    state = (
+        start if many and not _while_convex(batch, start.take(np.arange(1))).solved[0] else _while_convex(batch, start)
+    )
+    places = start.parameters / positive_or(start.parameters.std(axis=0))
+    untried, count = ~state.solved, 1
+    while untried.any():
+        pending = np.flatnonzero(untried)
+        centre = np.linalg.norm(places[pending] - places[pending].mean(axis=0), axis=1)
+        for trial in (pending[np.argsort(centre)[:count]] if many else pending)[:, None]:
+            found, untried[trial] = by_solver(batch, start.take(trial), scaled=False)[0], False
+            state = state.with_trials(trial, found) if found.solved.all() else state
+        if untried.any() and state.solved.any():
+            before, state = state.solved.sum(), _led_by_neighbours(batch, state, untried, places)
+            count *= 1 + (state.solved.sum() == before)
+            untried &= ~state.solved
+    return state
+
+
+def _next_to(batch: Batch, start: InnerState) -> InnerState:
+    """The stationary point next to another trial's minimum, if it is a minimum too."""
+    parameters = start.parameters
+    found = newton(
+        batch.family,
+        batch.scale,
+        parameters,
+        start.iterates,
+        tolerance=1e-4,
+        iterations=8,
+        descend=False,
+        most_changes=7,
+    )
+    system = found.last.system if found.last else system_at(batch.family, batch.scale, parameters, found.iterates)
+    convex = system.convexifying_shift(found.iterates.active, np.zeros(len(batch))) == 0
+    return InnerState(parameters, found.iterates, found.converged & convex)
+
+
+def _led_by_neighbours(batch: Batch, state: InnerState, wanted: Array, places: Array) -> InnerState:
+    """In waves, from the nearest solved trial. A long move could land on any minimum, so it does not count."""
+    done = np.flatnonzero(state.solved)
+    batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x[done], state.parameters[done]))
+    failed_at = np.full(len(batch), np.inf)
+    while (pending := np.flatnonzero(wanted & ~state.solved)).size:
+        done = np.flatnonzero(state.solved)
+        distances, nearest = map(np.asarray, KDTree(places[done]).query(places[pending]))
+        hopeful = np.flatnonzero(distances < 0.7 * failed_at[pending])
+        chosen = hopeful[np.argsort(distances[hopeful])[: max(2 * len(done), _FEW_TRIALS)]]
+        if not chosen.size:
+            break
+        trials, source = pending[chosen], state.take(done[nearest[chosen]])
+        found = _next_to(batch.take(trials), replace(source, parameters=state.parameters[trials]))
+        good = found.solved & (np.mean(((found.iterates.x - source.iterates.x) / batch.scale) ** 2, axis=1) < 0.25)
+        failed_at[trials] = distances[chosen]
+        state = state.with_trials(trials[good], found.take(good))
+        if not good.any():
+            break
+    return state
 
 
 def _from_rest(batch: Batch, state: InnerState) -> InnerState:

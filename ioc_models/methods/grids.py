@@ -144,7 +144,7 @@ def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
         yield (latest := _on_best_grid(job, method, latest))
     if not isinstance(method, Search):
         return
-    misled = was_misled(first, latest)
+    misled = was_misled(first, latest) and UNSETTLED not in latest.notes  # a search would meet the same trouble
     if _has_grid(job.problem) and (learned := _with_noise_learned(job, latest)) is not latest:
         for latest in chain([learned], refinements(job, method, learned)):
             yield latest

@@ -69,7 +69,7 @@ def _has_converged(coarse: Estimate, fine: Estimate) -> bool:
 
 
 def refinements(job: Job, method: Method, estimate: Estimate) -> Iterator[Estimate]:
-    if not any(batch.direct.refines for batch in estimate.problem.batches):
+    if UNSETTLED in estimate.notes or not any(batch.direct.refines for batch in estimate.problem.batches):
         return
     for _ in range(ROUNDS):
         start = on_finer_meshes(estimate.problem, estimate.point)

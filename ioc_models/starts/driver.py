@@ -221,7 +221,7 @@ class Driver:
         return Outcome(
             first.problem,
             search.incumbent,
-            self._unsolved or start or first.closed_form,
+            search.incumbent.descent.here if search.incumbent else self._unsolved or start or first.closed_form,
             agreed=search.agreeing > 1,
             provisional=self._provisional,
         )

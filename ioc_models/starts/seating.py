@@ -10,6 +10,7 @@ from ioc_models.outer.distance import refine
 from ioc_models.outer.loop import Descent
 from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.residuals import is_exact
+from ioc_models.problem.whiteness import NoiseTest
 from ioc_models.starts.rule import TIGHT
 from ioc_solvers import Array
 
@@ -28,7 +29,9 @@ def _with_strays_returned(problem: InverseProblem, batch: Batch, state: InnerSta
     """Trials that fit far worse than the others, or have no solution, are led from their recordings on a tether."""
     misfits = batch.misfits(state)
     usual = np.inf if batch.direct.static else np.sort(misfits)[len(misfits) // 4]
-    strays = np.flatnonzero((misfits > _STRAY * usual) | ~state.solved)
+    strays = np.flatnonzero(
+        (misfits > _STRAY * usual + NoiseTest.negligible**2 * problem.total_squares / problem.cells) | ~state.solved
+    )
     if not strays.size:
         return state
     part = batch.take(strays)

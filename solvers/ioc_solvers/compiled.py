@@ -15,7 +15,7 @@ from ioc_solvers.vectorised import Vectorised
 _LONGEST_MAP = 320  # a longer one would take long to build
 # From these many rows NumPy is worth recording a tape, for a function that is called often and for any other.
 # The choice depends on the rows alone, since the two may differ in the last bit.
-_VECTORISED_FROM = {True: 800, False: 4000}
+_VECTORISED_FROM = {True: 400, False: 4000}
 
 
 class _Bound:

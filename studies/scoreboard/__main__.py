@@ -30,6 +30,8 @@ def exact_recordings(folder, name, seed):
 
 def loss_ratio(fit, data, clean, columns):
     """The fit's loss over the truth's, with every column in units of its spread."""
+    if len(data) == 1:  # its columns share one noise
+        return (fit.diagnostics.forward_error**2).sum() / ((data[columns] - clean[columns]) ** 2).sum().sum()
     # The spread of a control that never leaves its bound is the rounding of IPOPT.
     columns = [name for name in columns if clean[name].std() > 1e-6 * clean[name].abs().max()]
     spreads, errors = data[columns].std(), fit.diagnostics.forward_error

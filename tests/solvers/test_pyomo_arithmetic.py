@@ -7,8 +7,11 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 
+from ioc_solvers import Iterate
 from ioc_solvers.backends.pyomo_arithmetic import ARITHMETIC, nameable
 from ioc_solvers.tape import BINARY, SX_ARITHMETIC, UNARY, Tape, UnsupportedOperationError
+from tests.conftest import back_end
+from tests.solvers.test_backends import nlp_of
 
 EDGES = [0.0, 1.0, -1.0, 0.5, -2.0]
 ABSENT = {"erf", "erfinv", "floor", "ceil", "fmod", "remainder"}
@@ -39,3 +42,16 @@ def test_what_a_guard_protects_is_not_evaluated_outside_it():
     logarithm, sine = ca.log(x), ca.sin(x)
     tape = Tape.record(x, ca.if_else(x > 0, logarithm * sine + logarithm + sine, 0))
     assert [step[0] for step, named in zip(tape.steps, nameable(tape)) if named] == ["input", "sin"]
+
+
+@pytest.mark.parametrize("name", ["fmin", "fmax", "atan2", "copysign", "if_else"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_branch_on_shared_expressions_solves_alike(name, seed):
+    x, random = ca.SX.sym("x", 2), np.random.default_rng(seed)
+    a, b = (random.normal() * (ca.dot(ca.DM(random.normal(size=2)), x) - random.normal()) for _ in range(2))
+    b += 0.3 * ca.sin(x[0])
+    branch = ca.if_else(a > b, a, b * b) if name == "if_else" else getattr(ca, name)(a, b)
+    cost = 20 * ca.sumsqr(x - 1) + 0.1 * branch * (a + b + branch) + a * b
+    nlp, start = nlp_of(x, cost, ca.SX(0, 1), [-9] * 2, [9] * 2, [], []), Iterate(np.ones(2))
+    found, expected = (back_end(kind)().solve(nlp, start).iterate.x for kind in ("PyomoSolver", "Ipopt"))
+    np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -10,6 +10,7 @@ import pyomo.environ as pyo
 from ioc_solvers.tape import BINARY, SX_ARITHMETIC, UNARY, Tape, UnsupportedOperationError
 
 _TOTAL = ("add", "sub", "mul", "neg")  # Python's floats treat these as CasADi does
+_BRANCHING = ("fmin", "fmax", "sign", "copysign", "atan2", "le", "lt", "eq", "ne", "not", "and", "or", "if_else_zero")
 _PARTIAL = ("div", "inv", "pow", "constpow", "sqrt", "log", "log1p", "asin", "acos", "acosh", "atanh", "exp", "atan2")
 
 
@@ -79,13 +80,19 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {"const": float, **{name: _operation
 
 
 def nameable(tape: Tape) -> list[bool]:
-    """The steps that are read twice. A solver evaluates every named one, so none may be undefined behind a guard."""
-    unguarded, risky = set(tape.outputs), set[int]()
+    """The steps that are read twice, but for two kinds.
+
+    A solver evaluates every named step, so none may be undefined behind a guard. And a named linear expression that
+    stands in an Expr_if gets wrong derivatives on its way through an NL file.
+    """
+    unguarded, unnamed, risky = set(tape.outputs), set[int](), set[int]()
     for step, (name, *operands) in reversed(list(enumerate(tape.steps))):
         if step in unguarded and name not in ("input", "const"):
             unguarded.update(operands[:1] if name == "if_else_zero" else operands)
+        if name in _BRANCHING or (step in unnamed and name in (*_TOTAL, "twice", "div")):
+            unnamed.update(k for k in operands if tape.steps[k][0] in (*_TOTAL, "twice", "div"))
     for step, (name, *operands) in enumerate(tape.steps):
         guarded = step not in unguarded and name not in ("input", "const")
         if guarded and (name in _PARTIAL or risky.intersection(operands)):
             risky.add(step)
-    return [count > 1 and step not in risky for step, count in enumerate(tape.uses())]
+    return [count > 1 and step not in risky and step not in unnamed for step, count in enumerate(tape.uses())]
