@@ -65,13 +65,6 @@ class OneLevel:
         return self.solver(**(warm or {"x0": x0}), p=np.append(data.ravel("F"), weights), lbx=lower, lbg=0, ubg=0)
 
 
-def one_level(problem, arrays, form):
-    """The unknowns and the loss, from the first symbol on."""
-    data, _, weights = arrays
-    result = OneLevel(problem, data.shape[1], form).solve(data, weights)
-    return result["x"].full().ravel()[: len(problem.truth)], float(result["f"])
-
-
 def forward_solver(problem):
     z, p, start, cost, rows = _trial(problem)
     return ca.nlpsol("forward", "ipopt", {"x": z, "p": ca.vertcat(p, start), "f": cost, "g": rows}, OPTIONS)

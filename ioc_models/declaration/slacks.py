@@ -8,7 +8,7 @@ import casadi as ca
 from ioc_models.declaration.record import DECIDED, Constraint, Declaration, Symbol, stack, vector
 from ioc_models.declaration.transcriptions import Collocation, Discrete, Shooting
 from ioc_models.errors import listed
-from ioc_solvers.tape import SX_ARITHMETIC, Tape
+from ioc_solvers.tape import Tape, with_calls
 
 _CORNERS = {"fabs": 1, "fmax": 1, "fmin": -1}  # convex or concave
 _EITHER = 0
@@ -18,8 +18,7 @@ def _tape_with_corners(declaration: Declaration, expressions: ca.SX) -> tuple[Ta
     symbols = declaration.symbols_in(expressions)
     function = ca.Function("corners", [vector(symbols)], [expressions])
     codes = set(map(function.instruction_id, range(function.n_instructions())))
-    plain = ca.OP_CALL in codes or not codes & {ca.OP_FABS, ca.OP_FMAX, ca.OP_FMIN}
-    return None if plain else (Tape.of(function), symbols)
+    return (Tape.of(function), symbols) if codes & {ca.OP_FABS, ca.OP_FMAX, ca.OP_FMIN} else None
 
 
 def _signs(tape: Tape, symbols: list[Symbol]) -> tuple[list[bool], list[int]]:
@@ -52,7 +51,7 @@ def _pressures(tape: Tape, decided: list[bool], signs: list[int], pressed: list[
             factors = [signs[k] * (not decided[k]) for k in reversed(operands)]
             slopes = {"add": [1, 1], "fmax": [1, 1], "fmin": [1, 1], "sub": [1, -1], "neg": [-1], "twice": [1]}
             slopes |= {"mul": factors, "div": [factors[0], _EITHER]}
-            for operand, slope in zip(operands, slopes.get(name, [_EITHER] * 2)):
+            for operand, slope in zip(operands, slopes.get(name, [_EITHER] * len(operands))):
                 pressures[operand] |= {slope * pressure for pressure in pressures[step]}
     return pressures
 
@@ -69,7 +68,7 @@ class _Lifting:
         if found is None:
             return expressions
         (tape, symbols), values = found, list[ca.SX]()
-        decided, signs = _signs(tape, symbols)
+        (decided, signs), arithmetic = _signs(tape, symbols), with_calls(tape.functions)
         for (name, *operands), free, pressure in zip(tape.steps, decided, _pressures(tape, decided, signs, pressed)):
             if name in ("input", "const"):
                 values.append(symbols[operands[0]].sx if name == "input" else ca.SX(operands[0]))
@@ -77,7 +76,7 @@ class _Lifting:
                 sides = [values[k] for k in operands] + [-values[operands[0]]] * (name == "fabs")
                 values.append(self._slack(name, sides))
             else:
-                values.append(SX_ARITHMETIC[name](*(values[k] for k in operands)))
+                values.append(arithmetic[name](*(values[k] for k in operands)))
         return [values[output] for output in tape.outputs]
 
     def _slack(self, name: str, sides: list[ca.SX]) -> ca.SX:
@@ -145,7 +144,7 @@ def corners_of(declaration: Declaration) -> str:
             corners.append(str(value)[:80])
         return value
 
-    tape.replay([symbol.sx for symbol in symbols], SX_ARITHMETIC, note)
+    tape.replay([symbol.sx for symbol in symbols], with_calls(tape.functions), note)
     return (
         f" It may lie on the corner of {listed(corners, 3)}. A corner becomes a slack variable only where it is convex "
         "and has a factor of known sign, as an unknown with lower=0 has. Else smooth it, as ca.sqrt(e**2 + 1e-6)."

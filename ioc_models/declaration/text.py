@@ -14,7 +14,7 @@ from ioc_models.declaration.lookup_tables import table_from_plain, table_to_plai
 from ioc_models.declaration.record import AdditiveTerm, Constraint, Declaration, Symbol, VaryingWeight, stack, vector
 from ioc_models.declaration.transcriptions import TRANSCRIPTIONS
 from ioc_models.errors import ModelError, listed
-from ioc_solvers.tape import SX_ARITHMETIC, Tape
+from ioc_solvers.tape import Tape, with_calls
 
 
 def tape_to_json(inputs: ca.SX, outputs: ca.SX) -> dict[str, Any]:
@@ -29,10 +29,7 @@ def tape_to_json(inputs: ca.SX, outputs: ca.SX) -> dict[str, Any]:
 
 
 def tape_from_json(content: dict[str, Any], inputs: list[ca.SX]) -> list[ca.SX]:
-    arithmetic = dict(SX_ARITHMETIC)
-    for number, table in enumerate(map(table_from_plain, content.get("tables", ()))):
-        for entry in range(table.nnz_out(0)):
-            arithmetic[f"call {number} {entry}"] = lambda *point, f=table, k=entry: f(stack(point))[k]
+    arithmetic = with_calls([table_from_plain(table) for table in content.get("tables", ())])
     return Tape(content["steps"], content["outputs"]).replay(inputs, arithmetic)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import casadi as ca
@@ -26,6 +27,23 @@ def _sx_operation(name: str) -> Callable[..., ca.SX]:
 
 
 SX_ARITHMETIC: dict[str, Callable[..., Any]] = {"const": ca.SX, **{name: _sx_operation(name) for name in _CODES}}
+
+
+def with_calls(functions: Sequence[ca.Function]) -> dict[str, Callable[..., Any]]:
+    """The SX arithmetic of a tape that calls these functions. The entries of one call share it."""
+    arithmetic, made = dict(SX_ARITHMETIC), dict[tuple[int, ...], list[ca.SX]]()
+
+    def entry(number: int, position: int, *operands: ca.SX) -> ca.SX:
+        function, key = functions[number], (number, *(operand.element_hash() for operand in operands))
+        if key not in made:
+            ends = list(accumulate(map(function.nnz_in, range(function.n_in())), initial=0))
+            inputs = [ca.SX(function.sparsity_in(k), ca.vcat(operands[a:b])) for k, (a, b) in enumerate(pairwise(ends))]
+            made[key] = [value for output in function.call(inputs) for value in ca.vertsplit(output.nz[:])]
+        return made[key][position]
+
+    for number, function in enumerate(functions):
+        arithmetic |= {f"call {number} {k}": partial(entry, number, k) for k in range(function.nnz_out())}
+    return arithmetic
 
 
 class UnsupportedOperationError(ValueError):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from studies import output
 from studies.benchmark.features import FEATURES, SCALING
+from studies.benchmark.models import MODELS
 from studies.benchmark.races import RACES
 from studies.benchmark.timing import alone, race
 
@@ -20,7 +21,7 @@ def main():
     options = output.arguments(
         __doc__,
         "benchmark",
-        parts=("races,scaling,features", "which tables"),
+        parts=("races,scaling,features,models", "which tables"),
         only=("", "text that an entry must hold"),
     )
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
@@ -42,13 +43,15 @@ def main():
                 pd.MultiIndex.from_tuples([e[:2] for e in chosen]),
             )
             output.table(table, options.out, "against hand-written code")
-            print("\nGeometric means:", np.exp(np.log(table["ratio"]).groupby(level=0).mean()).round(1).to_dict())
+            print("\nGeometric means:", np.exp(np.log(table["ratio"]).groupby(level=0).mean()).round(2).to_dict())
         if "scaling" in options.parts:
             table = sized(SCALING)
             growth = (table / table.groupby(level=0).shift())[["seconds", "peak MB"]]
             output.table(table.join(growth.add_suffix(", growth")), options.out, "scaling")
         if "features" in options.parts:
             output.table(sized(FEATURES), options.out, "features")
+        if "models" in options.parts:
+            output.table(sized(MODELS), options.out, "models")
 
 
 if __name__ == "__main__":

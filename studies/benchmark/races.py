@@ -1,13 +1,31 @@
 """Pairs of (ours, hand-written). Each side is a function that returns the loss that it reached."""
 
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
+import pandas as pd
 
 import ioc_models as ioc
 from studies import baselines, force_sharing
+from studies.expert import Expert, unknowns_of
 from studies.problems import CARTPOLE, OWN, PUBLISHED, noisy
 
 PROBLEMS = {problem.name: problem for problem in PUBLISHED + OWN}
+
+
+def _without_limit(x, u, p):
+    return CARTPOLE.equations(x, u, p[:-1])
+
+
+BOUNDED = replace(
+    CARTPOLE,
+    truth=CARTPOLE.truth | {"force_limit": 5.0},
+    limits={CARTPOLE.controls[0]: "force_limit"},
+    equations=_without_limit,
+)
+RACED = {name: problem for name, problem in PROBLEMS.items() if not problem.limits} | {"bounded cartpole": BOUNDED}
+RACED |= {f"{name}, 50 trials": RACED[name].with_trials(50) for name in ("cartpole", "bounded cartpole")}
 WIDE = np.array([[1.0, 1, 1, 1, 1, 1], [-2, -1, 0.5, 0, 1, 2], [1, -1, 2, -2, 0.5, 0]])
 WIDE_NAMES = [f"x{k}" for k in range(6)]
 
@@ -18,14 +36,34 @@ def recordings(problem, level):
     return noisy(clean, problem.columns, level, 0)
 
 
-def control(name, level):
-    problem = PROBLEMS[name]
+def control(problem, level):
     data = recordings(problem, level)
-    arrays = baselines.recorded(problem, data)
-    forms = [lambda form=form: baselines.one_level(problem, arrays, form)[1] for form in ("SX", "MX")]
-    if not level:  # exact data have the same optimum under any weights, and IPOPT may be quicker without them
-        forms.append(lambda: baselines.one_level(problem, (*arrays[:2], np.ones_like(arrays[2])), "MX")[1])
-    return lambda: ioc.fit(problem.model(), data).diagnostics.loss, forms
+    spreads = data[problem.columns].std()
+    noise = spreads.where(spreads > 1e-6, 1.0).to_dict()
+
+    def ours():
+        return ioc.fit(problem.model(known=problem.limits.values()), data, noise=noise).diagnostics.loss
+
+    return ours, [lambda form=form: Expert(problem, form).fit(data, noise) for form in (ca.SX.sym, ca.MX.sym)]
+
+
+def solves(problem):
+    """Only the time counts here, since either side may find the cheaper of several minima."""
+    starts, values = np.array(problem.with_trials(100).starts), [problem.truth[name] for name in unknowns_of(problem)]
+
+    def ours():
+        ioc.solve(
+            problem.model(known=problem.limits.values()), problem.truth, pd.DataFrame(starts, columns=problem.states)
+        )
+        return 0.0
+
+    def theirs():
+        expert = Expert(problem, warm=False)
+        for start in starts:
+            expert.solve(values, np.resize([*start, *[0] * expert.nu], len(expert.limits)))
+        return 0.0
+
+    return ours, [theirs]
 
 
 def nop(side):
@@ -113,11 +151,11 @@ def bootstrap(runs):
 
 RACES = [
     *(
-        ("control", f"{name}, {level:.0%} noise", control, name, level)
-        for level in (0, 0.02)
-        for name in PROBLEMS
-        if not PROBLEMS[name].limits
+        (f"control, {level:.0%} noise", name, control, problem, level)
+        for level in (0.02, 0)
+        for name, problem in RACED.items()
     ),
+    *(("100 solves", name, solves, problem) for name, problem in RACED.items() if "trials" not in name),
     *(("static", f"NOP, {side**2:,} rows", nop, side) for side in (11, 35, 110)),
     *(("static", f"NOP, six variables, {rows:,} rows", six_fingers, rows) for rows in (200, 2000)),
     *(("static", f"default, coupled exponentials, {rows:,} rows", coupled_exponentials, rows) for rows in (200, 2000)),

@@ -122,7 +122,10 @@ def test_walking_predicts_left_out_subjects():
     paths = walking.read_paths(OUTSIDE / "data" / "walking" / "paths.csv")
     held = paths[paths["subject"] > 3]
     fit = ioc.fit(ioc.library.walking(), paths[paths["subject"] <= 3], noise=1)
-    assert walking.score(held, fit.predict(held)) < 0.85 * walking.reference_scores(held)["straight line, as for minimum jerk"]
+    assert (
+        walking.score(held, fit.predict(held))
+        < 0.85 * walking.reference_scores(held)["straight line, as for minimum jerk"]
+    )
 
 
 @pytest.mark.outside_data

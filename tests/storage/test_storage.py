@@ -20,6 +20,7 @@ from ioc_solvers import Kernel
 from ioc_solvers.factor import SymmetricStructure
 from tests.fits import FITS
 from tests.models import approaches, assert_recovers, shared_forces, squares
+from tests.storage import version2_fits
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -52,6 +53,14 @@ def test_format_version_1_still_opens(name, tmp_path):
     again = ioc.load(tmp_path / "again.ioc")
     pd.testing.assert_frame_equal(again.data, loaded.data)
     pd.testing.assert_frame_equal(again.intervals(), loaded.intervals())
+
+
+@pytest.mark.filterwarnings("ignore::ioc_models.TrustWarning")
+@pytest.mark.parametrize("name", version2_fits.FITS)
+def test_format_version_2_still_opens(name):
+    expected = json.loads((SAVED / "version-2.json").read_text())[name]
+    for key, found in version2_fits.facts(ioc.load(SAVED / f"version-2-{name}.ioc")).items():
+        np.testing.assert_allclose(found, expected[key], rtol=1e-4, atol=1e-6, err_msg=key)
 
 
 def test_version_1_keeps_binned_labels():
