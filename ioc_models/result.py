@@ -206,9 +206,10 @@ class Fit:
         covariances = uncertainty.covariance[positions[:, :, None], positions[:, None]]
         deviations = np.sqrt(np.einsum("grci,gij,grcj->grc", slopes, covariances, slopes, optimize=True).clip(0))
         half = stdtrit(np.median(uncertainty.freedom), (1 + checked_level(level)) / 2) * deviations
-        moved, most = (np.einsum("grci,gij->grcj", *pair) for pair in ((slopes, open_), (abs(slopes), abs(open_))))
-        values = np.where((np.abs(moved) > 1e-3 * most + 1e-12).any(axis=-1), np.nan, values)
-        table = np.stack([values, (values - half).clip(0), np.minimum(values + half, [np.inf, 1])], axis=-1)
+        moved, possible = (np.einsum("grci,gij->grcj", *pair) for pair in ((slopes, open_), (abs(slopes), abs(open_))))
+        values = np.where((np.abs(moved) > 1e-3 * possible + 1e-12).any(axis=-1), np.nan, values)
+        most = [1 if self.verified.problem.experiments[0].direct.declaration.simplexes else np.inf, 1]
+        table = np.stack([values, (values - half).clip(0), np.minimum(values + half, most)], axis=-1)
         names = ["weight", "lower", "upper", "share", "share lower", "share upper"]
         return pd.DataFrame(table.reshape(len(rows), -1), rows, names)
 
