@@ -104,7 +104,8 @@ def main():
     days = noisy(market_days(np.random.default_rng(0)), POWER + PRICES, 0.02, 0)
     tables = {"dispatch alone": days.drop(columns=PRICES), "with prices": days}
     ranges = pd.concat({name: ioc.fit(market(), table).intervals() for name, table in tables.items()}, axis=1)
-    output.table(ranges.assign(truth=pd.Series(BIDS)), options.out, "bids")
+    output.table(ranges, options.out, "bids")
+    print("The true bids:", BIDS)
 
 
 if __name__ == "__main__":

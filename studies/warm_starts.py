@@ -13,6 +13,7 @@ from matplotlib import pyplot as plt
 
 import ioc_models as ioc
 from studies import force_sharing, output
+from studies.benchmark.models import swing, swing_ups
 from studies.problems import CARTPOLE, PENDULUM, noisy
 
 LEVELS = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -47,9 +48,13 @@ def runs_at(level, seeds):
     return runs.assign(noise=100 * level, reached=losses < 1.001 * losses.groupby(runs["seed"]).transform("min"))
 
 
-def update_times(problem, repeats=3):
-    many = problem.with_trials(51)
-    model, data = many.model(), noisy(many.simulate(), many.columns, 0.02, 0)
+def updated_problems():
+    for many in (PENDULUM.with_trials(51), CARTPOLE.with_trials(51)):
+        yield many.name, many.model(), noisy(many.simulate(), many.columns, 0.02, 0)
+    yield "swing-ups in continuous time", swing(), swing_ups(51)
+
+
+def update_times(model, data, repeats=3):
     earlier, seconds = ioc.fit(model, data[data["trial"] < 50]), {}
     for name, options in {"cold": {}, "trusted": {"start": earlier, "trust": True}}.items():
         began = time.perf_counter()
@@ -69,7 +74,9 @@ def main():
         table[measure].unstack("start").plot(ax=panel, marker=".", logx=True, legend=measure == "iterations")
         panel.set(xlabel="noise (% of the spread)", ylabel=label, ylim=(0, None))
     output.figure(picture, options.out, "starts")
-    output.table(pd.DataFrame({p.name: update_times(p) for p in (PENDULUM, CARTPOLE)}).T, options.out, "updates")
+    output.table(
+        pd.DataFrame({name: update_times(*pair) for name, *pair in updated_problems()}).T, options.out, "updates"
+    )
 
 
 if __name__ == "__main__":

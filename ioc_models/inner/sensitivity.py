@@ -82,7 +82,10 @@ def tangent_at(batch: Batch, state: InnerState) -> tuple[Array, Array]:
     """dz/dp, by the implicit function theorem on the active rows, and the squared length of each scaled ∂F/∂p."""
     last, derivative = linearised(batch, state), kkt_derivative(batch, state)
     scaled = derivative * last.system.equation_factor[:, None]
-    return last.step_for(derivative), np.einsum("tkn,tkn->tk", scaled, scaled)
+    dz_dp = last.step_for(derivative)
+    if batch.direct.is_linear_program and not batch.smoothing:
+        dz_dp[:, np.flatnonzero(batch.direct.roles.linear), : batch.family.size] = 0.0  # no weight moves a vertex
+    return dz_dp, np.einsum("tkn,tkn->tk", scaled, scaled)
 
 
 def response(batch: Batch, state: InnerState, sampler: Sampler, dz_dp: Array) -> Array:

@@ -22,10 +22,14 @@ def swing(transcription=None, costs=("miss", "haste", "effort"), **options):
     return m
 
 
-def swings(folder, count, declare=swing):
+def swing_ups(count):
     truth = {"damping": 0.3, "miss": 0.7, "haste": 0.2, "effort": 0.1}
     clean = ioc.solve(swing(), truth, {"angle": np.linspace(0.5, 2.5, count), "speed": 0.0})
-    data = noisy(clean, ["angle", "speed", "torque"], 0.04, 0, exact_start=False)
+    return noisy(clean, ["angle", "speed", "torque"], 0.04, 0, exact_start=False)
+
+
+def swings(folder, count, declare=swing):
+    data = swing_ups(count)
     data["subject"] = data["trial"] % (count // 2)
     return lambda: ioc.fit(declare(), data)
 
