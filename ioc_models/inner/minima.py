@@ -16,7 +16,7 @@ from ioc_solvers.newton import newton, system_at
 
 _SHORT_STEP = 0.2
 _SEARCH_STARTS = 8
-_FEW_TRIALS = 10
+_FEW_TRIALS, _NEAR = 10, 0.25  # the second is a mean square, in the variables' scales
 _CORRECTIONS, _NEAR_PREDICTION, _LEAST_SHARE = 15, 0.25, 0.005
 
 
@@ -116,25 +116,33 @@ def _with_dynamics(batch: Batch, start: InnerState) -> InnerState:
 
 
 def _next_to(batch: Batch, start: InnerState) -> InnerState:
-    """The stationary point next to another trial's minimum, if it is a minimum too."""
-    parameters = start.parameters
-    found = newton(
-        batch.family,
-        batch.scale,
-        parameters,
-        start.iterates,
-        tolerance=1e-4,
-        iterations=8,
-        descend=False,
-        most_changes=7,
+    """The minimum next to another trial's. A long move could land on any minimum, so it does not count."""
+    found, near = replace(start, solved=np.zeros(len(batch), bool)), np.arange(len(batch))
+    for iterations in (1, 7):  # the first step shows which trials are too far
+        parameters = start.parameters[near]
+        result = newton(
+            batch.family,
+            batch.scale,
+            parameters,
+            found.iterates[near],
+            tolerance=1e-4,
+            iterations=iterations,
+            descend=False,
+            most_changes=7,
+        )
+        moves = np.mean(((result.iterates.x - start.iterates.x[near]) / batch.scale) ** 2, axis=1)
+        kept = (moves < _NEAR) & (result.converged | (iterations == 1))
+        found = found.with_trials(near, InnerState(parameters, result.iterates, kept))
+        if not (near := near[kept]).size:
+            return found
+    system = system_at(batch.family, batch.scale, found.parameters, found.iterates)
+    return replace(
+        found, solved=found.solved & (system.convexifying_shift(found.iterates.active, np.zeros(len(batch))) == 0)
     )
-    system = found.last.system if found.last else system_at(batch.family, batch.scale, parameters, found.iterates)
-    convex = system.convexifying_shift(found.iterates.active, np.zeros(len(batch))) == 0
-    return InnerState(parameters, found.iterates, found.converged & convex)
 
 
 def _led_by_neighbours(batch: Batch, state: InnerState, wanted: Array, places: Array) -> InnerState:
-    """In waves, from the nearest solved trial. A long move could land on any minimum, so it does not count."""
+    """In waves, from the nearest solved trial."""
     done = np.flatnonzero(state.solved)
     batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x[done], state.parameters[done]))
     failed_at = np.full(len(batch), np.inf)
@@ -147,7 +155,7 @@ def _led_by_neighbours(batch: Batch, state: InnerState, wanted: Array, places: A
             break
         trials, source = pending[chosen], state.take(done[nearest[chosen]])
         found = _next_to(batch.take(trials), replace(source, parameters=state.parameters[trials]))
-        good = found.solved & (np.mean(((found.iterates.x - source.iterates.x) / batch.scale) ** 2, axis=1) < 0.25)
+        good = found.solved
         failed_at[trials] = distances[chosen]
         state = state.with_trials(trials[good], found.take(good))
         if not good.any():

@@ -135,9 +135,9 @@ def test_functions_and_units_translate():
         expr=pyo.exp(-y) + abs(y) / 3 - pyo.log10(y) + pyo.Expr_if(y >= 1, m.p * y**2, 0) + pyo.atan(y) + 2**y
     )
     imported = ioc.from_pyomo(m, [m.p])
-    assert float(
-        ca.Function("f", [imported["x"], imported["p"]], [imported.declaration().cost])(1.5, 1)
-    ) == pytest.approx(pyo.value(m.cost))
+    assert float(ca.Function("f", [imported["x"], imported["p"]], [imported._cost])(1.5, 1)) == pytest.approx(
+        pyo.value(m.cost)
+    )
 
 
 def _units(m):
