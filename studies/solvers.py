@@ -1,6 +1,6 @@
 """One-level, NOP and projection on six solvers, without presolve or polish, on simulated data with 2% noise.
 
-The one-level problems are the scoreboard's, on their first grids. Every solver gets the same start and time.
+The one-level problems are the scoreboard's, on their first grids. Every solver gets the same start, and three seconds.
 """
 
 from functools import partial
@@ -17,23 +17,19 @@ from studies.scoreboard.problem import problems
 SOLVERS = {
     "IPOPT": ioc.Ipopt(),
     "cyipopt": ioc.Cyipopt(),
-    "IPOPT by Pyomo": ioc.PyomoSolver("ipopt", max_cpu_time=10),
+    "IPOPT by Pyomo": ioc.PyomoSolver("ipopt", max_cpu_time=3),
     "IPOPT, BFGS": ioc.Ipopt(hessian_approximation="limited-memory", tol=1e-7),
     "sqpmethod": ioc.CasadiSolver(
         "sqpmethod",
-        max_iter=30,
-        qpsol_options={
-            "max_iter": 50,
-            "print_header": False,
-            "print_iter": False,
-            "print_info": False,
-            "error_on_fail": False,
-        },
+        qpsol="osqp",
+        qpsol_options={"error_on_fail": False, "osqp": {"verbose": False, "max_iter": 500}},
+        tol_pr=1e-7,
+        tol_du=1e-7,
     ),
-    "uno": ioc.CasadiSolver("uno", uno={"preset": "ipopt", "time_limit": 10.0}),
+    "uno": ioc.CasadiSolver("uno", uno={"preset": "ipopt", "time_limit": 3.0}),
 }
 RAW = {"presolve": False, "polish": False}
-SCOREBOARD = "commute,household,dispatch,portfolio,reformer,crane,cantilever,fishery,two_arms,hoist"
+SCOREBOARD = "household,dispatch,reformer,crane,two_arms"
 
 
 def recorded(problem, seed):
@@ -55,14 +51,13 @@ def cases(names):
 
 def main():
     options = output.arguments(
-        __doc__, "solvers", seeds=(3, "per problem"), problems=(SCOREBOARD, "of the scoreboard, separated by commas")
+        __doc__, "solvers", seeds=(1, "per problem"), problems=(SCOREBOARD, "of the scoreboard, separated by commas")
     )
-    tables = [
-        ioc.compare(model, data, [method], solvers=SOLVERS, seeds=range(options.seeds), time_limit=10).assign(
-            problem=name
-        )
-        for name, model, data, method in cases(options.problems.split(","))
-    ]
+    tables = []
+    for name, model, data, method in cases(options.problems.split(",")):
+        runs = ioc.compare(model, data, [method], solvers=SOLVERS, seeds=range(options.seeds), time_limit=3)
+        tables.append(runs.assign(problem=name))
+        print(f"{name}: {(runs['verdict'] == 'ok').sum()} of {len(runs)} runs are ok", flush=True)
     runs = pd.concat(tables, ignore_index=True)
     runs.drop(columns="curve").to_csv(options.out / "runs.csv", index=False)
     losses = runs["loss"].where(runs["verdict"] == "ok")

@@ -33,6 +33,8 @@ def exceeding(errors: Array, predicted: Array, series: Array, limit: float) -> A
     for part in np.array_split(np.argsort(signal), bins):
         growth = signal[part] / np.median(signal[part]) if bins > 1 and signal[part[0]] > 0 else 1.0
         scale[part] = np.maximum(scale[part], _deviation(sizes[part]) * np.clip(growth, 1, 3))
+    if not (sizes > limit * scale).any() or np.bincount(series).max() < _PER_TRIAL:
+        return np.asarray(sizes > limit * scale)
     by_trial = pd.Series(sizes).groupby(series)
     own = DEVIATIONS_PER_MEDIAN * by_trial.transform("median").where(by_trial.transform("size") >= _PER_TRIAL)
     return np.asarray(sizes > limit * np.fmax(scale, own.to_numpy()))
