@@ -46,14 +46,18 @@ def mean_predictions(experiment: Experiment, held: Array, condition: str | None)
         if condition
         else np.unique(givens, axis=0, return_inverse=True)[1].ravel()
     )
-    same = table.groupby(codes[train]).mean().reindex(codes[test]).fillna(table.mean())
+    same = table.groupby(codes[train]).mean().reindex(codes[test])
     places = np.column_stack([np.zeros(len(whole)), everything / positive_or(everything[train].std(axis=0), np.inf)])
     nearest = np.reshape(KDTree(places[train]).query(places[test], min(_NEAREST, len(train)))[1], (len(test), -1))
-    near = (
-        table.iloc[nearest.ravel()].groupby(np.arange(len(test)).repeat(nearest.shape[1])).mean().fillna(table.mean())
+    near, overall = (
+        table.iloc[nearest.ravel()].groupby(np.arange(len(test)).repeat(nearest.shape[1])).mean(),
+        table.mean(),
     )
     recording, means = whole.take(test), {"mean of the same condition": same, "mean of the nearest conditions": near}
     return {
-        name: (recording, _at_samples(recording, mean.to_numpy().reshape(len(test), len(phases), -1)))
+        name: (
+            recording,
+            _at_samples(recording, np.where(mean.isna(), overall, mean).reshape(len(test), len(phases), -1)),
+        )
         for name, mean in means.items()
     }

@@ -111,7 +111,9 @@ def test_ctrl_c(any_solver, interruptible):
 @pytest.mark.parametrize("scale", [1.0, 3.0])
 @pytest.mark.parametrize("name", ["sqpmethod", "qrsqp", "fatrop", "uno", "sleqp", "bonmin", "alpaqa"])
 def test_other_casadi_solvers(name, scale, capfd):
-    solution = CasadiSolver(name).solve(hock_schittkowski_71(scale), Iterate(np.array([1.1, 4.7, 3.8, 1.4])))
+    seen, near = [], Iterate(np.array([1.1, 4.7, 3.8, 1.4]))
+    solution = CasadiSolver(name).solve(replace(hock_schittkowski_71(scale), observer=seen.append), near)
+    assert name not in ("sqpmethod", "uno", "sleqp") or seen[-1].stationarity < 1e-3
     assert solution.status == "solved"
     np.testing.assert_allclose(solution.iterate.x, OPTIMUM, atol=1e-3 if name == "alpaqa" else 1e-5)
     if name != "bonmin":  # it returns no multipliers

@@ -60,11 +60,11 @@ class _Oracle(_NumpyFunction):
 class Observer(_NumpyFunction):
     """CasADi calls it with the solver's outputs after every iteration, and stops unless it returns zero."""
 
-    def __init__(self, problem: ScaledNlp) -> None:
+    def __init__(self, problem: ScaledNlp, sign: float = 1.0) -> None:
         size, count = problem.nlp.assembly.size, problem.nlp.assembly.row_count
 
         def stops(x: Array, _: Array, __: Array, bound_multipliers: Array, multipliers: Array, ___: Array) -> float:
-            return float(not problem.goes_on(x.copy(), multipliers, bound_multipliers))
+            return float(not problem.goes_on(x.copy(), sign * multipliers, sign * bound_multipliers))
 
         super().__init__("observer", problem, [size, 1, count, size, count, 0], [(ca.Sparsity.dense(1, 1), stops)])
 

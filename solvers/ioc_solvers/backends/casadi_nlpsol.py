@@ -137,5 +137,6 @@ class CasadiSolver:
         if self.name in options:
             options[self.name] = defaults.get(self.name, {}) | plain(options[self.name])
         graph, _callback = as_graph(problem)
-        options = {"iteration_callback": Observer(problem)} | options
+        # On the way, Uno shows its multipliers with its own sign.
+        options = {"iteration_callback": Observer(problem, -1.0 if self.name == "uno" else 1.0)} | options
         return _solve(self.name, graph, options, problem, start, f"{self.name} in CasADi {ca.CasadiMeta.version()}")
