@@ -23,6 +23,8 @@ UNSOLVED = -2
 _SOLVER = Ipopt(
     max_iter=300, tol=1e-8, mu_init=0.1, bound_push=1e-2, bound_frac=1e-2, bound_mult_init_method="constant"
 )
+# Among thousands of inequalities some are nearly degenerate, and only a small barrier tells which are active.
+_PRECISE_SOLVER = Ipopt(**_SOLVER.options | {"tol": 1e-12, "acceptable_tol": 1e-9})
 
 
 def warm_solve(
@@ -103,7 +105,9 @@ def by_solver(batch: Batch, state: InnerState, *, scaled: bool = True) -> tuple[
     row_scale, cost_scale = (
         (before.row_scale, float(before.cost_scale.mean())) if scaled else (np.ones_like(before.row_scale), 1.0)
     )
-    solution = _SOLVER.solve(family.as_nlp(state.parameters, scale, row_scale, cost_scale), Iterate(x.ravel()))
+    large = batch.direct.is_large_program and not batch.direct.is_linear_program
+    solver = _PRECISE_SOLVER if large else _SOLVER
+    solution = solver.solve(family.as_nlp(state.parameters, scale, row_scale, cost_scale), Iterate(x.ravel()))
     found = family.start(solution.iterate.x.reshape(count, -1))
     if solution.status != "solved" or solution.iterate.multipliers is None:
         return InnerState(state.parameters, found, np.zeros(count, bool)), solution.status == "infeasible"
@@ -111,8 +115,13 @@ def by_solver(batch: Batch, state: InnerState, *, scaled: bool = True) -> tuple[
     after = system_at(family, scale, state.parameters, found)
     pressing = found.multipliers / after.multiplier_scale > -after.derivatives.rows / after.row_scale
     found = replace(found, active=found.active | pressing)
-    if batch.direct.is_large_program and not batch.direct.is_linear_program:
-        return _briefly(batch, state.parameters, found), False
+    if large:
+        polished = _briefly(batch, state.parameters, found)
+        if polished.solved.all():
+            return polished, False
+        # Those rows can make the active set cycle, at a point that is optimal already.
+        found = replace(found, multipliers=found.multipliers * found.active)
+        return InnerState(state.parameters, found, after.convexifying_shift(found.active, np.zeros(count)) == 0), False
     return warm_solve(batch, InnerState(state.parameters, found, state.solved)), False
 
 
