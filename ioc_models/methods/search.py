@@ -20,7 +20,7 @@ from ioc_models.outer.polyhedra import is_inverse_linear_program
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.pooling import in_common, is_pooled, wide_population
 from ioc_models.problem.population import Population
-from ioc_models.problem.residuals import is_exact
+from ioc_models.problem.residuals import is_exact, serial_correlation
 from ioc_models.problem.uniqueness import check_theorem
 from ioc_models.problem.values import allowed
 from ioc_models.starts import (
@@ -161,7 +161,10 @@ def _with_sides(job: Job, problem: InverseProblem, best: Descent[Point]) -> tupl
     freed = problem.with_estimated_sides()
     result = refine(freed, best.here)
     move, model = result.values - best.values, result.model or summed(freed, result.here)[0]
-    matters = bool(problem.unknowns.free_forms) or move @ model.gram @ move > result.loss / freed.degrees_of_freedom
+    # Rows that resemble their neighbours, as the samples of one recording do, count for less.
+    alike = np.clip(serial_correlation(problem, best.here), 0, 0.999)
+    variance = result.loss / freed.degrees_of_freedom * (1 + alike) / (1 - alike)
+    matters = bool(problem.unknowns.free_forms) or move @ model.gram @ move > variance
     usable = matters and result.settled
     usable = usable and solve_all(problem, problem.moved(best.here, result.values), thorough=False).solved
     job.record.note(
