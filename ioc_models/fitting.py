@@ -90,15 +90,12 @@ def _started(job: Job, start: AnyStart) -> Job:
         job.start, job.warm = carried(job.problem, values, start.verified.problem, start.verified.point), True
     elif isinstance(start, Proposal):
         job.start = start.point
-    elif isinstance(start, Start | Mapping | pd.Series | pd.DataFrame):
-        whole = (
-            start
-            if isinstance(start, Start)
-            else Start(None, start)
-            if isinstance(start, pd.DataFrame)
-            else Start(start)
-        )
-        job.start = point_of(job.first, whole)
+    elif isinstance(start, Start):
+        job.start = point_of(job.first, start)
+    elif isinstance(start, pd.DataFrame):
+        job.start = point_of(job.first, Start(trajectories=start))
+    elif isinstance(start, Mapping | pd.Series):
+        job.start = point_of(job.first, Start(start))
     elif start is not None:
         raise ModelError(
             "start takes a Fit, a mapping from names to values, a table of trajectories, an ioc.Start or a rule, "

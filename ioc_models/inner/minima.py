@@ -89,17 +89,11 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> Inner
     return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
 
 
-def _while_convex(batch: Batch, start: InnerState) -> InnerState:
-    result = newton(batch.family, batch.scale, start.parameters, start.iterates, patience=0)
-    return InnerState(start.parameters, result.iterates, result.solved, result.last)
-
-
 def _with_dynamics(batch: Batch, start: InnerState) -> InnerState:
     """Among many trials that are not convex, IPOPT solves only those that no solved one is near enough to lead."""
     many = len(batch) > _FEW_TRIALS
-    state = (
-        start if many and not _while_convex(batch, start.take(np.arange(1))).solved[0] else _while_convex(batch, start)
-    )
+    hopeless = many and not warm_solve(batch, start.take(np.arange(1)), patience=0).solved[0]
+    state = start if hopeless else warm_solve(batch, start, patience=0)
     places = start.parameters / positive_or(start.parameters.std(axis=0))
     untried, count = ~state.solved, 1
     while untried.any():

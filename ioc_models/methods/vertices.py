@@ -52,8 +52,9 @@ def _walk(problem: InverseProblem, known: Decisions, values: Array, random: np.r
 
 def _best_vertices(job: Job, start: Point, random: np.random.Generator) -> tuple[Point, bool]:
     """Also whether every trial is at the nearest vertex that is known."""
-    problem, best, least = job.problem, start, float(Decisions.at(job.problem, start).loss.sum())
-    known = Decisions.at(problem, start).including(Decisions.at(problem, recorded(problem, start.values)))
+    problem, first = job.problem, Decisions.at(job.problem, start)
+    best, least = start, float(first.loss.sum())
+    known = first.including(Decisions.at(problem, recorded(problem, start.values)))
 
     def is_best(point: Point) -> bool:
         nonlocal best, least

@@ -38,7 +38,8 @@ def _efforts(runs: pd.DataFrame, measure: str, by: str | Sequence[str] | None, t
     least = losses.groupby([runs[name] for name in cases]).transform("min")
     reached = (losses <= least * (1 + tolerance)) | ((runs["relative error"] < 1e-6) & losses.notna())
     efforts = runs.assign(effort=runs[measure].where(reached, np.inf))
-    return efforts.pivot_table("effort", cases, "rival", "min", sort=False).fillna(np.inf)
+    table = efforts.pivot_table("effort", cases, "rival", "min", sort=False).fillna(np.inf)
+    return table.mask(table == 0, 1.0)  # a start that was optimal already needs a place on a logarithmic axis
 
 
 def _shares(table: pd.DataFrame, axes: "Axes | None", label: str) -> "Axes":
@@ -65,7 +66,6 @@ def performance_profile(
     The rivals differ in the columns `by`. A case is solved if the loss is within `tolerance` of the least.
     """
     efforts = _efforts(runs, measure, by, tolerance)
-    efforts = efforts.mask(efforts == 0, 1.0)
     return _shares(efforts.div(efforts.min(axis=1), axis=0), axes, f"{plain_text(measure)} over the least")
 
 
@@ -77,8 +77,7 @@ def data_profile(
     tolerance: float = 1e-3,
 ) -> "Axes":
     """Moré and Wild's: the share of cases that each rival solves within a budget."""
-    efforts = _efforts(runs, measure, by, tolerance)
-    return _shares(efforts.mask(efforts == 0, 1.0), axes, plain_text(measure))
+    return _shares(_efforts(runs, measure, by, tolerance), axes, plain_text(measure))
 
 
 def convergence(runs: pd.DataFrame, axes: "Axes | None" = None, by: str | Sequence[str] | None = None) -> "Axes":
