@@ -15,6 +15,7 @@ from scipy.optimize import least_squares
 import ioc_models as ioc
 from studies import force_sharing
 from studies.problems import PENDULUM, noisy
+from tests.conftest import back_end
 
 TRUTH = {"a": 0.2, "b": 0.3, "c": 0.5}
 RAW = {"presolve": False, "polish": False}
@@ -77,6 +78,7 @@ def test_each_stage_of_complementarity_is_a_row(treatment):
 @pytest.mark.parametrize("method", [ioc.OneLevel(**RAW), ioc.Bilevel(**RAW)])
 @pytest.mark.parametrize("solver", [ioc.Ipopt(), ioc.Cyipopt(), ioc.CasadiSolver("sqpmethod")], ids=repr)
 def test_a_callback_stops_the_fit(method, solver, tmp_path):
+    back_end(type(solver).__name__)
     start = {"a": 0.3, "b": 0.3, "c": 0.4}
     fit = ioc.fit(sharing(), shares(), method, solver=solver, start=start, callback=lambda now: now["iteration"] >= 1)
     assert (len(fit.diagnostics.trace), fit.diagnostics.confirmed) == (2, False)

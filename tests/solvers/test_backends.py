@@ -12,6 +12,7 @@ import pytest
 
 from ioc_solvers import Assembly, CasadiSolver, Cyipopt, Ipopt, Iterate, Kernel, Nlp, Pattern, PyomoSolver, SolverError
 from ioc_solvers.backends.scaled import ScaledNlp
+from tests.conftest import back_end
 
 
 def nlp_of(x, cost, rows, lower, upper, row_lower, row_upper, scale=1.0):
@@ -140,7 +141,7 @@ def test_a_linear_solver_that_is_missing(any_solver):
 
 @pytest.mark.parametrize("name", ["ipopt_v2", "appsi_ipopt"])
 def test_pyomos_other_interfaces(name):
-    solution = PyomoSolver(name).solve(hock_schittkowski_71(), START)
+    solution = back_end("PyomoSolver")(name).solve(hock_schittkowski_71(), START)
     assert (solution.status, solution.iterations > 3) == ("solved", True)
     np.testing.assert_allclose(solution.iterate.x, OPTIMUM, atol=1e-6)
     with pytest.raises(SolverError):
