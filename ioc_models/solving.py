@@ -29,6 +29,7 @@ from ioc_models.transcription.mesh import Mesh
 from ioc_solvers import Array
 
 _TOLERANCE = 1e-6  # of a mesh that refines itself, in each signal's size
+_BEFORE_POLISH = 1e-5  # of a Newton step, which leaves an error of about its square
 
 
 def _settings(declaration: Declaration, values: object) -> dict[str, Array]:
@@ -63,7 +64,7 @@ def _solved(experiment: Experiment, unknowns: Unknowns, values: Array, centres: 
     for batch in batches_of(0, experiment, index, unknowns.settings, {}, {}):
         batch = at_neutral(batch, ones, centres)
         require_order(batch, batch.with_values(values))
-        state = solve_cold(batch, batch.with_values(values))
+        state = solve_cold(batch, batch.with_values(values), tolerance=_BEFORE_POLISH)
         if state.solved.all():
             # Only now are the variables' sizes known, which the tolerance should be relative to.
             batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x, state.parameters))

@@ -4,19 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ioc_models.inner.solves import by_solver, solve_batch, warm_solve
 from ioc_models.problem.binding import at_neutral
 from ioc_models.problem.inverse import Batch, InnerState
 from ioc_models.problem.sampling import Sampler
 from ioc_solvers import Array, Iterates
-from ioc_solvers.arrays import positive_or
-from ioc_solvers.newton import newton, system_at
+from ioc_solvers.filter_search import filter_search
+from ioc_solvers.newton import TOLERANCE, newton
 
 _SHORT_STEP = 0.2
 _SEARCH_STARTS = 8
-_FEW_TRIALS, _NEAR = 10, 0.25  # the second is a mean square, in the variables' scales
 _CORRECTIONS, _NEAR_PREDICTION, _LEAST_SHARE = 15, 0.25, 0.005
 
 
@@ -65,19 +63,19 @@ def along_branch(batch: Batch, source: InnerState, goal: Array) -> InnerState:
     return state
 
 
-def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> InnerState:
+def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True, tolerance: float = TOLERANCE) -> InnerState:
     """The minimum that the model reaches from its neutral guess, which `batch.observed` must hold.
 
-    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's under shooting, or that of a similar
-    trial, and elsewhere the cheapest of several starts. With `refuse`, the trials left over get every effort, and
-    infeasible ones an error.
+    Where the problem looks convex, that is Newton's. Otherwise it is IPOPT's if there are dynamics, and
+    elsewhere the cheapest of several starts. With `refuse`, the trials left over get every effort, and infeasible ones
+    an error.
     """
     family = batch.family
     start = InnerState(parameters, family.start(batch.observed), np.zeros(len(batch), bool))
     if batch.direct.is_linear_program or batch.direct.is_large_program:
         return solve_batch(batch, start) if refuse else warm_solve(batch, start)
     if batch.direct.has_dynamics:
-        state = _with_dynamics(batch, start)
+        state = _with_dynamics(batch, start, tolerance)
     else:
         result = newton(family, batch.scale, parameters, start.iterates)
         state = InnerState(parameters, result.iterates, result.solved, result.last)
@@ -89,71 +87,23 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True) -> Inner
     return state.with_trials(pending, solve_batch(batch.take(pending), start.take(pending))) if pending.size else state
 
 
-def _with_dynamics(batch: Batch, start: InnerState) -> InnerState:
-    """Among many trials that are not convex, IPOPT solves only those that no solved one is near enough to lead."""
-    many = len(batch) > _FEW_TRIALS
-    hopeless = many and not warm_solve(batch, start.take(np.arange(1)), patience=0).solved[0]
-    state = start if hopeless else warm_solve(batch, start, patience=0)
-    places = start.parameters / positive_or(start.parameters.std(axis=0))
-    untried, count = ~state.solved, 1
-    while untried.any():
-        pending = np.flatnonzero(untried)
-        centre = np.linalg.norm(places[pending] - places[pending].mean(axis=0), axis=1)
-        for trial in (pending[np.argsort(centre)[:count]] if many else pending)[:, None]:
-            found, untried[trial] = by_solver(batch, start.take(trial), scaled=False)[0], False
-            state = state.with_trials(trial, found) if found.solved.all() else state
-        if untried.any() and state.solved.any():
-            before, state = state.solved.sum(), _led_by_neighbours(batch, state, untried, places)
-            count *= 1 + (state.solved.sum() == before)
-            untried &= ~state.solved
-    return state
-
-
-def _next_to(batch: Batch, start: InnerState) -> InnerState:
-    """The minimum next to another trial's. A long move could land on any minimum, so it does not count."""
-    found, near = replace(start, solved=np.zeros(len(batch), bool)), np.arange(len(batch))
-    for iterations in (1, 7):  # the first step shows which trials are too far
-        parameters = start.parameters[near]
-        result = newton(
-            batch.family,
-            batch.scale,
-            parameters,
-            found.iterates[near],
-            tolerance=1e-4,
-            iterations=iterations,
-            descend=False,
-            most_changes=7,
-        )
-        moves = np.mean(((result.iterates.x - start.iterates.x[near]) / batch.scale) ** 2, axis=1)
-        kept = (moves < _NEAR) & (result.converged | (iterations == 1))
-        found = found.with_trials(near, InnerState(parameters, result.iterates, kept))
-        if not (near := near[kept]).size:
-            return found
-    system = system_at(batch.family, batch.scale, found.parameters, found.iterates)
-    return replace(
-        found, solved=found.solved & (system.convexifying_shift(found.iterates.active, np.zeros(len(batch))) == 0)
+def _with_dynamics(batch: Batch, start: InnerState, tolerance: float) -> InnerState:
+    """Newton's method is enough until it meets negative curvature or a limit. Then IPOPT's method starts afresh."""
+    result = newton(
+        batch.family, batch.scale, start.parameters, start.iterates, tolerance=tolerance, patience=0, most_changes=0
     )
-
-
-def _led_by_neighbours(batch: Batch, state: InnerState, wanted: Array, places: Array) -> InnerState:
-    """In waves, from the nearest solved trial."""
-    done = np.flatnonzero(state.solved)
-    batch = replace(batch, owner_scale=batch.sizes_of_owners(state.iterates.x[done], state.parameters[done]))
-    failed_at = np.full(len(batch), np.inf)
-    while (pending := np.flatnonzero(wanted & ~state.solved)).size:
-        done = np.flatnonzero(state.solved)
-        distances, nearest = map(np.asarray, KDTree(places[done]).query(places[pending]))
-        hopeful = np.flatnonzero(distances < 0.7 * failed_at[pending])
-        chosen = hopeful[np.argsort(distances[hopeful])[: max(2 * len(done), _FEW_TRIALS)]]
-        if not chosen.size:
-            break
-        trials, source = pending[chosen], state.take(done[nearest[chosen]])
-        found = _next_to(batch.take(trials), replace(source, parameters=state.parameters[trials]))
-        good = found.solved
-        failed_at[trials] = distances[chosen]
-        state = state.with_trials(trials[good], found.take(good))
-        if not good.any():
-            break
+    state = InnerState(start.parameters, result.iterates, result.solved, result.last)
+    if (pending := np.flatnonzero(~state.solved)).size:
+        found, near = filter_search(batch.family, start.parameters[pending], start.iterates.x[pending])
+        if (pending := pending[near]).size:
+            part, parameters = batch.take(pending), start.parameters[pending]
+            part = replace(part, owner_scale=part.sizes_of_owners(found.x[near], parameters))
+            state = state.with_trials(
+                pending, warm_solve(part, InnerState(parameters, found[near], ~near[near]), tolerance)
+            )
+    for trial in np.flatnonzero(~state.solved)[:, None]:
+        by_ipopt = by_solver(batch, start.take(trial), scaled=False)[0]
+        state = state.with_trials(trial, by_ipopt) if by_ipopt.solved.all() else state
     return state
 
 

@@ -121,7 +121,7 @@ def by_solver(batch: Batch, state: InnerState, *, scaled: bool = True) -> tuple[
             return polished, False
         # Those rows can make the active set cycle, at a point that is optimal already.
         found = replace(found, multipliers=found.multipliers * found.active)
-        return InnerState(state.parameters, found, after.convexifying_shift(found.active, np.zeros(count)) == 0), False
+        return InnerState(state.parameters, found, after.convexified(found.active, np.zeros(count))[0] == 0), False
     return warm_solve(batch, InnerState(state.parameters, found, state.solved)), False
 
 

@@ -45,7 +45,6 @@ class SymmetricStructure:
         self._low, self._high = np.minimum(first, second), np.maximum(first, second)
         self.bandwidth = int((self._high - self._low).max(initial=0))
         self.banded = self.bandwidth <= _ALWAYS_BANDED or len(rows) > _LEAST_FILL * self.bandwidth * self.size
-        self._lower_band: Scatter | None = None
 
     @cached_property
     def _hubs(self) -> Array:
@@ -118,8 +117,7 @@ class SymmetricStructure:
         solve = self._factor_band(values) if self.banded else self._factor_sparse(values)
 
         def solve_batch(sides: Array) -> Array:
-            # One NaN would spread through the band to its neighbours in the batch.
-            sides = sides if width == 0 or np.isfinite(sides.sum()) else np.nan_to_num(sides, posinf=0, neginf=0)
+            sides = _finite(sides) if width else sides
             stacked = sides.transpose(1, 0, 2).take(self._order, axis=2).reshape(sides.shape[1], count * size)
             solution = solve(stacked.T).T if stacked.size else stacked
             return solution.reshape(sides.shape[1], count, size).take(self._place, axis=2).transpose(1, 0, 2)
@@ -173,7 +171,7 @@ class SymmetricStructure:
         if self._hubs.size and not negative:
             return self._has_bordered_cholesky(values)
         if self.banded and not negative:
-            return self._cholesky(values)[0]
+            return cholesky_of(self.lower_band(values).copy())
         if (factors := _lu(self._sparse(values), 0.0)) is None:
             if len(values) == 1:
                 return np.zeros(1, bool)
@@ -193,26 +191,49 @@ class SymmetricStructure:
 
     def _has_bordered_cholesky(self, values: Array) -> Array:
         structure, band, rest = self._bordered
-        definite, factor = structure._cholesky(values[:, band])
+        factor = np.ascontiguousarray(structure.lower_band(values[:, band]))
+        definite = cholesky_of(factor)
         rows = rest(values[:, ~band]).reshape(len(values), -1, self.size) * definite[:, None, None]
-        factor.reshape(len(values), structure.size, -1)[~definite] = np.eye(1, factor.shape[1])
+        factor[~definite] = np.eye(1, factor.shape[2])
         sides = rows[:, :, : structure.size].transpose(1, 0, 2).reshape(len(self._hubs), -1)
-        halves = lapack.dtbtrs(factor.T, sides.T, uplo="L")[0].reshape(len(values), structure.size, -1)
+        halves = lapack.dtbtrs(factor.reshape(-1, factor.shape[2]).T, sides.T, uplo="L")[0].reshape(
+            len(values), structure.size, -1
+        )
         complement = np.nan_to_num(rows[:, :, structure.size :] - halves.transpose(0, 2, 1) @ halves)
         return np.asarray(definite & (np.linalg.eigvalsh(complement, "L")[:, 0] > 0))
 
-    def _cholesky(self, values: Array) -> tuple[Array, Array]:
-        """Which matrices are positive definite, and their factors in LAPACK's band storage."""
+    @property
+    def is_plain_band(self) -> bool:
+        return self.banded and not self._hubs.size
+
+    @cached_property
+    def _lower_band(self) -> Scatter:
         height = self.bandwidth + 1
-        if self._lower_band is None:
-            self._lower_band = Scatter(self._low * height + self._high - self._low, self.size * height)
-        band = np.array(self._lower_band(values)).reshape(-1, height)
-        definite = np.ones(len(values), bool)
-        first = 0
-        while first < len(values):
-            stopped = lapack.dpbtrf(band[first * self.size :].T, lower=1, overwrite_ab=1)[1]
-            if not stopped:
-                break
-            first += (stopped - 1) // self.size + 1
-            definite[first - 1] = False
-        return definite, band
+        return Scatter(self._low * height + self._high - self._low, self.size * height)
+
+    def lower_band(self, values: Array) -> Array:
+        """By matrix, column and distance below the diagonal, which is LAPACK's band storage."""
+        return self._lower_band(values).reshape(len(values), self.size, self.bandwidth + 1)
+
+
+def cholesky_of(bands: Array) -> Array:
+    """Which matrices are positive definite. Their lower bands are overwritten with their factors."""
+    count, size, height = bands.shape
+    definite, first = np.ones(count, bool), 0
+    while first < count:
+        stopped = lapack.dpbtrf(bands[first:].reshape(-1, height).T, lower=1, overwrite_ab=1)[1]
+        if not stopped:
+            break
+        first += (stopped - 1) // size + 1
+        definite[first - 1] = False
+    return definite
+
+
+def solve_by_cholesky(factors: Array, sides: Array) -> Array:
+    solution = lapack.dpbtrs(factors.reshape(-1, factors.shape[2]).T, _finite(sides).ravel(), lower=1)[0]
+    return np.asarray(solution.reshape(sides.shape))
+
+
+def _finite(sides: Array) -> Array:
+    """One NaN would spread through the band to its neighbours in the batch."""
+    return sides if np.isfinite(sides.sum()) else np.nan_to_num(sides, posinf=0, neginf=0)

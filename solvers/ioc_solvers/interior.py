@@ -150,7 +150,7 @@ class _Problem:
         )
 
 
-def _longest(values: Array, step: Array) -> Array:
+def longest_step(values: Array, step: Array) -> Array:
     return np.asarray(1 / np.maximum((-step / values).max(axis=1, initial=0) / _TO_BOUNDARY, 1))
 
 
@@ -186,13 +186,13 @@ def interior_point(
         softness *= system.multiplier_scale / system.row_scale
         failed = failed | ~(system.finite & np.isfinite(softness.sum(axis=1)))
         softness[failed] = 1.0
-        shift = system.convexifying_shift(every, shift, softness)
+        shift, condensed = system.convexified(every, shift, softness)
         concave += shift > 0
         last = Linearised(Iterates(x, multipliers, every), system, system.factor(every, shift, softness))
         residual = system.residual(multipliers)
         residual[:, size:] -= problem.give * multipliers
         residual[:, size + which] += problem.barrier / duals - problem.relaxation
-        solution = last.step_for(residual[:, None])[:, 0]
+        solution = last.step(residual, condensed)
         failed |= (concave > patience) | ~np.isfinite(solution.sum(axis=1))
         solution[failed] = 0.0
         step, dual_step = solution[:, :size], solution[:, size:]
@@ -200,7 +200,7 @@ def interior_point(
         step_size = largest(step / scale)
         centred = np.maximum(largest(slack_step / slack), largest(dual_step[:, which] / duals)) < _CENTRED
         converged = centred & (step_size <= tolerance) & ~failed
-        lengths = _longest(slack, slack_step) * ~failed
+        lengths = longest_step(slack, slack_step) * ~failed
         searched = np.flatnonzero(((step_size * lengths > _TRUSTED) | (shift > 0)) & ~converged & ~failed)
         if searched.size:
             lengths = problem.shortened(
@@ -209,7 +209,7 @@ def interior_point(
             failed |= lengths == 0
         x, slack = family.inside(x + lengths[:, None] * step, scale), slack + lengths[:, None] * slack_step
         multipliers = multipliers + lengths[:, None] * dual_step
-        duals = duals + _longest(duals, dual_step[:, which])[:, None] * dual_step[:, which]
+        duals = duals + longest_step(duals, dual_step[:, which])[:, None] * dual_step[:, which]
         multipliers[:, which] = duals.clip(1e-6 * problem.barrier / slack, 1e6 * problem.barrier / slack)
         if (converged | failed).all():
             break

@@ -31,7 +31,7 @@ class Kernel:
     @cached_property
     def values(self) -> Compiled:
         """(variables, data) -> cost, rows."""
-        return Compiled([self.variables, self.data], [self.cost, self.rows])
+        return Compiled([self.variables, self.data], [self.cost, self.rows], often=True)
 
     @cached_property
     def _gradient(self) -> ca.SX:

@@ -1,12 +1,14 @@
 """The linearised optimality conditions of a family's instances: Newton steps, sensitivities and curvature."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from scipy.linalg import qr
 
 from ioc_solvers.arrays import Array, largest, positive_or
 from ioc_solvers.assembly import Derivatives
+from ioc_solvers.condensed import CondensedSystem
 from ioc_solvers.family import Family
 
 # Keeps the matrix regular when constraints repeat each other. It perturbs a step, never the solution.
@@ -14,6 +16,7 @@ _REGULARISATION = 1e-13
 _PENALTIES = (1e8, 1e4)
 _LARGEST_DENSE_CHECK = 3000
 _BATCHED = 100  # larger instances go one at a time, by a factorisation that costs a fifth as much
+_CONDENSED_FROM = 20_000  # entries of the band, below which LU costs less than the calls that a refinement makes
 _FLAT = 1e-13
 # Makes a step unique along the directions in which a minimum is not. It too leaves the solution as it is.
 _PROXIMAL = 1e-8
@@ -83,13 +86,21 @@ class KktSystem:
     def factor(
         self, active: Array, shift: Array | float = 0.0, softness: Array | float = 0.0
     ) -> Callable[[Array], Array]:
-        """Maps changes of stationarity and rows, (batch, sides, size + rows), to the steps that cancel them."""
-        solve = self.factor_scaled(self._shifted(self.hessian, shift + _REGULARISATION**2), active, softness)
+        """Maps changes of stationarity and rows, (batch, sides, size + rows), to the steps that cancel them.
+
+        The work waits for the first call.
+        """
+        lu = cache(
+            lambda: self.factor_scaled(self._shifted(self.hessian, shift + _REGULARISATION**2), active, softness)
+        )
+        into, back = self._into_scaled(active)[:, None, :], self.solution_scale[:, None, :]
+        return lambda sides: lu()(sides * into) * back
+
+    def _into_scaled(self, active: Array) -> Array:
         factor = -self.equation_factor
         if self.family.has_inequalities:
             factor[:, self.family.size :] *= active
-        into, back = factor[:, None, :], self.solution_scale[:, None, :]
-        return lambda sides: solve(sides * into) * back
+        return factor
 
     def flat_direction(self, active: Array) -> Array:
         """A mix of the moves that neither the cost nor these rows resist, of about one scale, or else next to zero."""
@@ -110,48 +121,75 @@ class KktSystem:
             [at.gradient + self.family.assembly.transposed_times(at.jacobian, multipliers), at.rows], 1
         )
 
-    def _penalised_is_definite(self, instances: Array, active: Array, shift: Array | float, penalty: float) -> Array:
-        """H is positive definite on the null space of J exactly if H + ρ JᵀJ is, for a large enough ρ (Finsler)."""
-        chosen = slice(None) if len(instances) == len(active) else instances
-        hessian = self._shifted(self.hessian[chosen], shift)
-        if not self.family.row_count:
-            return self.family.kkt.has_inertia(hessian, 0)
-        if (
-            self.family.may_be_flat
-            and self.family.size > _BATCHED
-            and self.family.hessian.has_inertia(hessian, 0).all()
-        ):
+    def condensed(
+        self, active: Array, softness: Array | None = None, penalty: float = _PENALTIES[0]
+    ) -> CondensedSystem:
+        return CondensedSystem(self.family, self.hessian, self._held(active), penalty, softness)
+
+    def step_by(
+        self, condensed: CondensedSystem, active: Array, residual: Array, *, refined: bool = True
+    ) -> Array | None:
+        """The step that cancels a residual, from a factored `condensed`. None if that is too inexact."""
+        sides = residual * self._into_scaled(active)
+        solution = condensed.solve_refined(sides) if refined else condensed.solve(sides)
+        return None if solution is None else solution * self.solution_scale
+
+    def least_squares_multipliers(self, multipliers: Array) -> Array:
+        """The change in those of the equalities that leaves the least of the Lagrangian's gradient."""
+        family, equalities = self.family, np.broadcast_to(~self.family.inequality, multipliers.shape)
+        identity, sides = np.zeros_like(self.hessian), self.residual(multipliers) * self._into_scaled(equalities)
+        identity[:, family.hessian_diagonal], sides[:, family.size :] = 1.0, 0.0
+        condensed = CondensedSystem(family, identity, self._held(equalities), _PENALTIES[0], None)
+        if condensed.factor(np.zeros(len(sides))):
+            solution = condensed.solve(sides)
+        else:
+            solution = self.factor_scaled(identity, equalities)(sides[:, None])[:, 0]
+        return np.asarray((solution * self.solution_scale)[:, family.size :])
+
+    def _is_definite(
+        self, instances: Array, active: Array, shift: Array | float, penalty: float, softness: Array | None = None
+    ) -> Array:
+        """Whether the shifted Hessian is, on the null space of the active rows. A soft row adds only its stiffness."""
+        family, chosen = self.family, slice(None) if len(instances) == len(active) else instances
+        hessian = self.hessian[chosen]
+        if not family.row_count:
+            return family.kkt.has_inertia(self._shifted(hessian, shift), 0)
+        if self._may_be_convex and family.hessian.has_inertia(self._shifted(hessian, shift), 0).all():
             return np.ones(len(hessian), bool)  # a convex program needs no products of its rows, which fill in
-        condensed, jacobian = self.family.condensed, self._held(active)[chosen]
-        products = jacobian.take(condensed.first, axis=1) * jacobian.take(condensed.second, axis=1)
-        parts = [hessian, penalty * products]
-        if len(condensed.border_rows):
-            parts += [
-                jacobian[:, condensed.border_entries],
-                np.full((len(jacobian), len(condensed.border_rows)), -1 / penalty),
-            ]
-        return condensed.structure.has_inertia(np.concatenate(parts, axis=1), len(condensed.border_rows))
+        softness = None if softness is None else softness[chosen]
+        condensed = CondensedSystem(family, hessian, self._held(active)[chosen], penalty, softness)
+        return condensed.is_definite(np.arange(len(hessian)), shift)
 
-    def convexifying_shift(self, active: Array, previous: Array, softness: Array | None = None) -> Array:
-        """The multiple of the identity that makes each reduced Hessian positive definite: zero where it is."""
+    @property
+    def _may_be_convex(self) -> bool:
+        return self.family.may_be_flat and self.family.size > _BATCHED
 
-        def definite(instances: Array, shift: Array | float, penalty: float) -> Array:
-            # A soft row adds only its own stiffness.
-            rows = active if softness is None else (1 + penalty * softness) ** -0.5
-            return self._penalised_is_definite(instances, rows, shift, penalty)
+    def convexified(
+        self, active: Array, previous: Array, softness: Array | None = None
+    ) -> tuple[Array, CondensedSystem | None]:
+        """The multiple of the identity that makes each reduced Hessian positive definite: zero where it is.
+
+        The factors that show it come too, where a step by them is much quicker than one by `factor`.
+        """
+        kept = self.condensed(active, softness) if self.family.row_count and not self._may_be_convex else None
+
+        def definite(instances: Array, shift: Array | float) -> Array:
+            if kept:
+                return kept.is_definite(instances, shift)
+            return self._is_definite(instances, active, shift, _PENALTIES[0], softness)
 
         shift = np.zeros(len(active))
-        pending = np.arange(len(active))
-        for penalty in _PENALTIES[: 2 if self.family.row_count else 1]:
-            if pending.size:
-                pending = pending[~definite(pending, 0.0, penalty)]
-        if not pending.size:
-            return shift
-        shift[pending] = np.where(previous[pending] > 0, np.maximum(previous[pending] / 6, 1e-9), 1e-5)
-        while pending.size:
-            pending = pending[~definite(pending, shift[pending], _PENALTIES[0]) & (shift[pending] < 1e4)]
-            shift[pending] *= 6
-        return 2 * shift  # a barely definite matrix gives an enormous step
+        pending = np.flatnonzero(~definite(np.arange(len(active)), 0.0))
+        if pending.size and self.family.row_count:
+            pending = pending[~self._is_definite(pending, active, 0.0, _PENALTIES[1], softness)]
+        if pending.size:
+            shift[pending] = np.where(previous[pending] > 0, np.maximum(previous[pending] / 6, 1e-9), 1e-5)
+            while pending.size:
+                pending = pending[~definite(pending, shift[pending]) & (shift[pending] < 1e4)]
+                shift[pending] *= 6
+            shift *= 2  # a barely definite matrix gives an enormous step
+        worth = kept and len(active) * self.family.kkt.size * self.family.kkt.bandwidth > _CONDENSED_FROM
+        return shift, kept if kept and worth and kept.factor(shift) else None
 
     def curvature(self, active: Array) -> Array:
         """1 at a strict local minimum, −1 at a saddle or maximum, 0 where some feasible direction is flat."""
@@ -161,11 +199,11 @@ class KktSystem:
             if pending.size:
                 # The margin exceeds the rounding in ρ JᵀJ, so a pass is a proof.
                 margin = -max(_FLAT, 1e-14 * penalty)
-                pending = pending[~self._penalised_is_definite(pending, active, margin, penalty)]
+                pending = pending[~self._is_definite(pending, active, margin, penalty)]
         if not pending.size:
             return signs
         if self.family.size > _LARGEST_DENSE_CHECK:
-            signs[pending] = np.where(self._penalised_is_definite(pending, active, 1e-6, 1e8), 0, -1)
+            signs[pending] = np.where(self._is_definite(pending, active, 1e-6, 1e8), 0, -1)
             return signs
         for chunk in np.array_split(pending, 1 + len(pending) * self.family.kkt.size**2 // 10**7):
             if chunk.size:

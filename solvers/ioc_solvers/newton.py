@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ioc_solvers.arrays import Array, largest
+from ioc_solvers.condensed import CondensedSystem
 from ioc_solvers.family import Family, Iterates
 from ioc_solvers.kkt import KktSystem
 from ioc_solvers.line_search import backtrack
@@ -28,6 +29,11 @@ class Linearised:
     at: Iterates
     system: KktSystem
     step_for: Callable[[Array], Array]
+
+    def step(self, residual: Array, condensed: CondensedSystem | None) -> Array:
+        """For one residual of each instance, by the condensed system if that is exact enough."""
+        step = self.system.step_by(condensed, self.at.active, residual) if condensed else None
+        return self.step_for(residual[:, None])[:, 0] if step is None else step
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +125,15 @@ def newton(
     while remaining > 0:
         here = Iterates(x, multipliers, active)
         system = system or system_at(family, scale, parameters, here)
+        condensed = None
         if descend:
-            shift = system.convexifying_shift(active, shift)
+            shift, condensed = system.convexified(active, shift)
             concave += shift > 0
             failed |= concave > patience
+            if failed.all():
+                return NewtonResult(here, ~failed, shift == 0, concave == 0, None)
         last = Linearised(here, system, system.factor(active, shift))
-        solution = last.step_for(system.residual(multipliers)[:, None, :])[:, 0]
+        solution = last.step(system.residual(multipliers), condensed)
         step, dual_step = solution[:, :size], solution[:, size:]
         dual_size = largest(dual_step / system.multiplier_scale)
         moving: Array = np.ones(count, bool)
