@@ -1,12 +1,13 @@
-# Every back end: conda env create -f environment.yml. CasADi comes from pip, since conda-forge's may be too old.
+# Every back end: conda env create -f environment.yml. pip builds cyipopt against this IPOPT, which needs a C compiler.
 name: ioc-models
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.14
-  - cyipopt
+  - python=3.14
   - ipopt
   - pip
+  - pkg-config
   - pip:
       - .
+      - cyipopt>=1.7

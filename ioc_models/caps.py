@@ -18,6 +18,7 @@ UNKNOWNS = 2_000
 ROWS = 5_000_000
 PROBLEM_SIZE = 50_000_000  # trials times the variables and constraints of one trial
 FILE_BYTES = 2**30
+WORKERS = 1024
 RUNS = 100_000
 
 

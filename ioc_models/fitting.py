@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import casadi as ca
 import numpy as np
 import pandas as pd
 
+from ioc_models import caps
 from ioc_models.data.frames import Data, as_frame
 from ioc_models.declaration.model import Model
 from ioc_models.declaration.trajectory import model_of
@@ -42,9 +43,9 @@ from ioc_models.verification.verdict import Verified, verify
 from ioc_solvers import Solver, SolverError
 from ioc_solvers.interrupts import TimeLimitError
 
-Experiments: TypeAlias = Sequence[tuple[Model, Data]]
-AnyStart: TypeAlias = "Fit | Start | Mapping[str, float] | pd.Series[float] | pd.DataFrame | Rule | None"
-LossFunction: TypeAlias = Callable[[ca.SX], ca.SX] | None
+type Experiments = Sequence[tuple[Model, Data]]
+type AnyStart = Fit | Start | Mapping[str, float] | pd.Series[float] | pd.DataFrame | Rule | None
+type LossFunction = Callable[[ca.SX], ca.SX] | None
 
 _POOR, _FEW_TRIALS = 0.1, 6  # an error as a share of the spread
 LAST_ITERATE = " The last iterate is in this error's .fit."
@@ -76,6 +77,18 @@ def as_method(method: Any) -> Method:
     raise ModelError(
         f"method takes an object such as ioc.OneLevel(), or one with a formulate(trial) method, not {method!r}."
     )
+
+
+def _workers(n_jobs: int | None, method: Method) -> int:
+    if n_jobs is None:
+        return 1
+    if not isinstance(method, Search):
+        raise ModelError("n_jobs needs the default method. For many starts of another, use ioc.multistart.")
+    if n_jobs == 0:
+        raise ModelError("n_jobs cannot be 0. Pass a number of processes, or -1 for one on each core.")
+    import joblib
+
+    return int(joblib.effective_n_jobs(caps.whole_number("n_jobs", n_jobs, -caps.WORKERS, caps.WORKERS)))
 
 
 def _started(job: Job, start: AnyStart) -> Job:
@@ -205,6 +218,7 @@ def fit(
     population: Fit | None = None,
     trust: bool = False,
     callback: Callback | None = None,
+    n_jobs: int | None = None,
 ) -> Fit:
     """Estimate a model's unknowns from data, and verify the result.
 
@@ -215,6 +229,7 @@ def fit(
     With an earlier pooled fit as `population`, only the values of these groups are estimated, as new members of it.
     With `trust`, the default method descends from `start` and searches no further, as for updating a fit.
     `callback` is shown each iteration of the NLP solver, and stops the fit by returning true.
+    With `n_jobs`, the default method descends from that many starts at once, on Linux.
     """
     if not isinstance(model, Model) and method is None and (hasattr(data, "estimate") or hasattr(data, "formulate")):
         data, method = None, cast(Method, data)  # a list of experiments holds its own data
@@ -227,8 +242,9 @@ def fit(
         raise ModelError("trust=True needs start= and the default method. The other methods never search.")
     if callback and (isinstance(estimator, ANIO | KKTResidual) or (isinstance(estimator, Search) and not solver)):
         raise ModelError("callback= follows an NLP solver, and this method runs none. Use ioc.OneLevel(), for example.")
+    workers = _workers(n_jobs, estimator)
     with record.displayed():
         job = prepare(experiments_of(model, data), method, start, noise, solver, loss, record, bool(trust))
-        job.callback = callback
+        job.callback, job.workers = callback, workers
         job = job if population is None else _within(job, population)
         return finish(job, estimated(job, estimator), method, check)

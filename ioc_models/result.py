@@ -60,13 +60,13 @@ class Fit:
         return self.verified.diagnostics
 
     @property
-    def values(self) -> "pd.Series[float]":
+    def values(self) -> pd.Series[float]:
         """One complete set of values that explains the data."""
         unknowns = self.verified.problem.unknowns
-        return pd.Series(unknowns.to_original @ self.verified.point.values, unknowns.names, name="value")
+        return pd.Series(unknowns.to_original @ self.verified.point.values, unknowns.names, dtype=float, name="value")
 
     @property
-    def estimates(self) -> "pd.Series[float]":
+    def estimates(self) -> pd.Series[float]:
         """The values, with NaN for each unknown that the data do not determine."""
         values = self.values.rename("estimate")
         return values.mask(values.index.isin(self.diagnostics.identifiability.undetermined))
@@ -83,7 +83,7 @@ class Fit:
 
     @property
     @entry_point()
-    def shares(self) -> "pd.Series[float]":
+    def shares(self) -> pd.Series[float]:
         """Each weighted cost's part of the total on the fitted trials, which no change of units alters."""
         return shares_of(self.verified)[0]
 
@@ -103,7 +103,7 @@ class Fit:
         )
 
     @cached_property
-    def terms(self) -> "Terms":
+    def terms(self) -> Terms:
         """The functions of a free-form cost, by variable."""
         return terms_of(self.verified)
 
@@ -157,7 +157,7 @@ class Fit:
                 warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=3)
         return frame
 
-    def _comparable(self, truth: Mapping[str, float]) -> "pd.Series[float]":
+    def _comparable(self, truth: Mapping[str, float]) -> pd.Series[float]:
         """True values under this fit's names and, if they are complete, in its normalisation."""
         problem = self.verified.problem
         unknowns, named = problem.unknowns, problem.unknowns.named(dict(truth))
@@ -177,7 +177,7 @@ class Fit:
         return self._differing if checked_label(by) is None else groups_by(self.verified.problem.experiments, by)
 
     @entry_point()
-    def _uncertainty(self, by: str | None) -> "Uncertainty":
+    def _uncertainty(self, by: str | None) -> Uncertainty:
         if checked_label(by) not in self._uncertainties:
             self._uncertainties[by] = uncertainty_of(
                 self.verified, self._groups(by), self.verified.problem.unknowns.to_original
@@ -270,7 +270,7 @@ class Fit:
         return table
 
     @entry_point()
-    def profile(self, name: str, level: float = 0.95, *, by: str | None = None) -> "Profile":
+    def profile(self, name: str, level: float = 0.95, *, by: str | None = None) -> Profile:
         """The range of one unknown over which the others can make up for it."""
         position = self.verified.problem.unknowns.position
         if name not in position:

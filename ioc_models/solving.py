@@ -77,7 +77,7 @@ def _solved(experiment: Experiment, unknowns: Unknowns, values: Array, centres: 
 
 @entry_point()
 def solve(
-    model: Model, values: "Fit | Mapping[str, float] | pd.Series[float] | None" = None, conditions: Conditions = None
+    model: Model, values: Fit | Mapping[str, float] | pd.Series[float] | None = None, conditions: Conditions = None
 ) -> pd.DataFrame:
     """Solve the direct problem for chosen values, and return the conditions with every model column filled in.
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ioc_models import caps
 from ioc_models.analysis.fingerprints import fingerprint
@@ -13,7 +13,7 @@ from ioc_models.errors import DataError, ModelError
 from ioc_models.record import PROGRESS_DELAY, is_watched
 from ioc_solvers.interrupts import interruptible
 
-Checkpoint: TypeAlias = str | os.PathLike[str] | None
+type Checkpoint = str | os.PathLike[str] | None
 
 
 def _line(content: object) -> str:
@@ -33,7 +33,7 @@ def _resumed(path: Path, job: str) -> dict[int, Any]:
         finished = {
             int(run): result for run, result in (json.loads(line) for line in whole.splitlines() if line[:1] != b"{")
         }
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise DataError(f"The checkpoint {path} is damaged. Delete it to start again.") from None
     os.truncate(path, len(whole))
     return finished

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ from ioc_models.results.prediction import Predictor, predicted_columns
 from ioc_models.results.solved import Solved, written
 from ioc_solvers import Array
 
-Score: TypeAlias = Callable[[pd.DataFrame, pd.DataFrame], float] | None
+type Score = Callable[[pd.DataFrame, pd.DataFrame], float] | None
 _FITTED = "fitted"
 
 

@@ -45,12 +45,12 @@ def find_columns(present: Iterable[Hashable], names: Sequence[str], source: str 
     return found
 
 
-def column_at(frame: pd.DataFrame, position: int) -> "pd.Series[Any]":
+def column_at(frame: pd.DataFrame, position: int) -> pd.Series[Any]:
     """A column that `find_columns` found, whose label is therefore unique. pandas finds a label faster."""
     return frame[frame.columns[position]]
 
 
-def numbers(column: "pd.Series[float]") -> Array:
+def numbers(column: pd.Series[float]) -> Array:
     """Floats, with NaN for empty cells."""
     if column.dtype.kind in "Mm":
         raise DataError(

@@ -1,7 +1,7 @@
 """The conditions of trials that are to be solved, as a table like the data."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from ioc_models.declaration.transcriptions import Collocation, Discrete, Shootin
 from ioc_models.errors import DataError
 from ioc_solvers import Array
 
-Conditions: TypeAlias = Data | Mapping[str, Any] | None
+type Conditions = Data | Mapping[str, Any] | None
 
 _SMOOTH_STEPS = 100
 
@@ -23,7 +23,7 @@ _SMOOTH_STEPS = 100
 def _steps(transcription: Transcription | None, durations: Array) -> Array:
     match transcription:
         case Discrete(step):
-            return np.rint(durations / step).clip(1, caps.ROWS).astype(int)
+            return np.asarray(np.rint(durations / step).clip(1, caps.ROWS), int)
         case Shooting(steps=steps) | Collocation(pieces=int(steps), hold=True):
             return np.full(len(durations), steps)
     return np.full(len(durations), _SMOOTH_STEPS)

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import pandas as pd
 
 from ioc_models.declaration.model import Model
 from ioc_models.errors import DataError
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = pd.DataFrame | FilePath | Sequence[FilePath | Sequence[FilePath]]
+type FilePath = str | os.PathLike[str]
+type Data = pd.DataFrame | FilePath | Sequence[FilePath | Sequence[FilePath]]
 
 
 def as_frame(data: Data, model: Model) -> pd.DataFrame:

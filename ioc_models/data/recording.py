@@ -32,7 +32,7 @@ class Recording:
     """Samples in order of trial and time. Trial k has the samples from `starts[k]` to `starts[k + 1]`."""
 
     unit: str  # what messages call a trial
-    labels: "pd.Index[Any]"
+    labels: pd.Index[Any]
     starts: Array
     rows: Array  # each sample's position in the table
     phase: Array
@@ -66,7 +66,7 @@ class Recording:
         more = f" and {len(labels) - 3} more" if len(labels) > 3 else ""
         return f"{self.unit}{'s' if len(labels) > 1 else ''} {shown}{more}"
 
-    def take(self, trials: Array) -> "Recording":
+    def take(self, trials: Array) -> Recording:
         lengths = np.diff(self.starts)[trials]
         starts = np.append(0, np.cumsum(lengths))
         samples = np.arange(starts[-1]) + np.repeat(self.starts[trials] - starts[:-1], lengths)
@@ -84,12 +84,12 @@ class Recording:
             None if self.outliers is None else self.outliers[samples],
         )
 
-    def restored(self) -> "Recording":
+    def restored(self) -> Recording:
         if self.outliers is None:
             return self
         return replace(self, values=np.fmax(self.values, self.outliers), outliers=None)
 
-    def without(self, cells: Array) -> "Recording":
+    def without(self, cells: Array) -> Recording:
         """With these cells as its outliers, in place of any earlier ones."""
         whole = self.restored()
         if not cells.any():
@@ -117,10 +117,10 @@ class Recording:
         wanted = 2.0 * np.arange(len(self))[:, None] + phases
         nearest = np.clip(wanted, first, last)
         usable = (bounds[1:] > bounds[:-1])[:, None] & (extend | (np.abs(nearest - wanted) < _TIME_TOLERANCE))
-        return np.where(usable, np.interp(nearest, axis, values[seen]), np.nan)
+        return np.asarray(np.where(usable, np.interp(nearest, axis, values[seen]), np.nan))
 
 
-def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, "pd.Index[Any]"]:
+def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, pd.Index[Any]]:
     """A label column as codes and distinct labels, in order of appearance."""
     column = column_at(frame, position)
     codes, labels = pd.factorize(column)
@@ -131,7 +131,7 @@ def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, "pd.Index[Any]
     return codes, pd.Index(labels)
 
 
-def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Index[Any]", Array, Array, Array]:
+def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple[pd.Index[Any], Array, Array, Array]:
     if "time" not in found:
         raise DataError(f"A trajectory needs a column 'time'. The table has {listed(list(frame.columns), 12)}.")
     codes, labels = labels_of(frame, found["trial"]) if "trial" in found else (np.zeros(len(frame), int), pd.Index([0]))
@@ -163,7 +163,7 @@ def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple["pd.Inde
 
 
 def _refuse_merged(
-    frame: pd.DataFrame, used: set[int], labels: "pd.Index[Any]", starts: Array, rows: Array, time: Array
+    frame: pd.DataFrame, used: set[int], labels: pd.Index[Any], starts: Array, rows: Array, time: Array
 ) -> None:
     """Trial numbers that restart for each subject give a trial two blocks of rows, far apart in time or overlapping."""
     trial, spans = np.arange(len(labels)).repeat(np.diff(starts)), time[starts[1:] - 1] - time[starts[:-1]]
@@ -190,7 +190,7 @@ def _refuse_merged(
             )
 
 
-def _timing(declaration: Declaration, labels: "pd.Index[Any]", starts: Array, time: Array) -> tuple[Array, Array]:
+def _timing(declaration: Declaration, labels: pd.Index[Any], starts: Array, time: Array) -> tuple[Array, Array]:
     """Each sample's phase, and each trial's duration."""
     first, last = time[starts[:-1]], time[starts[1:] - 1]
     durations, fixed = last - first, None if declaration.rests else declaration.duration
@@ -232,7 +232,7 @@ def _on_steps(times: Array, step: float) -> Array:
     return np.where(np.abs(times - nearest) < CLOCK_ERROR * step, nearest, times)
 
 
-def _per_trial(name: str, values: Array, starts: Array, labels: "pd.Index[Any]", unit: str) -> Array:
+def _per_trial(name: str, values: Array, starts: Array, labels: pd.Index[Any], unit: str) -> Array:
     least, greatest = (
         (values, values) if unit == "row" else (f.reduceat(values, starts[:-1]) for f in (np.fmin, np.fmax))
     )

@@ -17,7 +17,7 @@ def as_column(expression: Any, where: str) -> ca.SX:
     if not isinstance(expression, ca.SX):
         try:
             expression = ca.SX(expression)
-        except (NotImplementedError, RuntimeError, TypeError):
+        except NotImplementedError, RuntimeError, TypeError:
             kind = type(expression).__name__
             raise ModelError(f"{where} is a {kind}. Build it from this model's symbols, with CasADi SX.") from None
     column: ca.SX = expression if expression.is_column() else ca.vec(expression)

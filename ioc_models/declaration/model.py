@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from numbers import Real
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import casadi as ca
 
@@ -36,7 +36,7 @@ from ioc_models.declaration.transcriptions import Transcription
 from ioc_models.errors import ModelError, listed
 from ioc_solvers.tape import SX_ARITHMETIC
 
-Names: TypeAlias = str | Sequence[str]
+type Names = str | Sequence[str]
 
 
 class Model:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import casadi as ca
 
 from ioc_models.declaration.transcriptions import Discrete, Transcription
 
-Derived = TypeVar("Derived")
 Kind = Literal[
     "variable",
     "state",
@@ -141,7 +140,7 @@ class Declaration:
     leaves: Leaves = field(default_factory=Leaves, repr=False)
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def once(self, key: Hashable, build: Callable[[], Derived]) -> Derived:
+    def once[Derived](self, key: Hashable, build: Callable[[], Derived]) -> Derived:
         """Keep something symbolic that depends on the declaration alone, so that a refit takes no derivatives."""
         if key not in self._derived:
             self._derived[key] = build()

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from ioc_models import caps
 from ioc_models.errors import ModelError
@@ -88,5 +88,6 @@ class BSplinePath:
         object.__setattr__(self, "degree", caps.whole_number("degree", self.degree, 1, 9))
 
 
-Transcription: TypeAlias = Collocation | Shooting | Discrete | PolynomialPath | BSplinePath
+# No `type` statement, since isinstance takes it.
+Transcription = Collocation | Shooting | Discrete | PolynomialPath | BSplinePath
 TRANSCRIPTIONS: dict[str, type[Transcription]] = {kind.__name__: kind for kind in get_args(Transcription)}

@@ -63,7 +63,7 @@ class BatchTerms:
         estimated = self.variables("estimated", range(batch.estimated), own, -np.inf, np.inf, scale)
         return np.hstack([shared, estimated])
 
-    def variables(self, name: str, labels: "list[str] | range", *numbers: Array | float) -> Array:
+    def variables(self, name: str, labels: list[str] | range, *numbers: Array | float) -> Array:
         return self.program.variables(name + self.suffix, [*self.trials, labels], *numbers)
 
     def trajectory(self) -> Array:

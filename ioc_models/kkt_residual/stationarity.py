@@ -22,7 +22,7 @@ def metric_of(problem: InverseProblem, batch: Batch) -> Array:
     ratios = batch.noise / batch.spread * np.sqrt(problem.total_squares / problem.cells)
     units, metric = batch.direct.scales(batch.owner_scale * batch.by_owner(ratios, 1.0))
     ratio = batch.scale / units
-    return ratio**2 if metric is None else metric * np.outer(ratio, ratio)
+    return np.asarray(ratio**2 if metric is None else metric * np.outer(ratio, ratio))
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,7 @@ class PlanarArm:
     @classmethod
     def human(
         cls, lengths: Any, body_mass: Any, segments: Sequence[str] | None = None, gravity: float = 9.81
-    ) -> "PlanarArm":
+    ) -> PlanarArm:
         """Segment masses from the body's. "forearm and hand" has the length from the elbow to the wrist."""
         sizes = _column(lengths)
         names = segments or _USUAL.get(sizes.numel(), ())

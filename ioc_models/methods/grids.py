@@ -104,7 +104,7 @@ def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
     )
     if not declared.nearest or (shown and is_exact(problem, _loss(declared))):
         return declared
-    search = isinstance(method, Search) and (error > _BROKEN or np.isinf(_loss(declared)))
+    search = isinstance(method, Search) and (error > _BROKEN or _loss(declared) == np.inf)
     if not (search or np.isfinite(_loss(declared))):
         return declared
     # An error of this size in every cell could move an estimate by a standard error at most.
@@ -114,7 +114,7 @@ def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
     if matters:
         search &= not leaves_only_noise(problem, declared.point)
         held = _rival(job, declared, DirectProblem.accurate, search=search and error > _BROKEN)
-    best = _rival(job, held, DirectProblem.continuous, search=search and np.isinf(_loss(held)))
+    best = _rival(job, held, DirectProblem.continuous, search=search and _loss(held) == np.inf)
     job.record.note("grid", meshes_of(best.problem), best.loss)
     return best if best is declared or isinstance(method, Search) else again(job, method, best.problem, best.point)
 

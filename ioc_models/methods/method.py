@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ from ioc_solvers.interrupts import TimeLimitError
 from ioc_solvers.newton import TOLERANCE
 from ioc_solvers.nlp import Iteration
 
-Callback: TypeAlias = Callable[["pd.Series[float]"], object]
+type Callback = Callable[[pd.Series[float]], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,7 @@ class Job:
     warm: bool = False
     latest: Point | None = None
     patient: bool = False  # a search does not end provisionally
+    workers: int = 1  # descents of a search that may run at once
     trusted: bool = False  # the start only descends
     has_final_grid: bool = False  # that of an earlier fit
     callback: Callback | None = None

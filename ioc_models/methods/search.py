@@ -78,6 +78,9 @@ class Search:
         caps.whole_number("budget", self.budget, 1, caps.RUNS)
         caps.whole_number("seed", self.seed, 0, 2**63)
 
+    def _driver(self, job: Job, patient: bool) -> Driver:
+        return Driver(self.starts, self.budget, self.seed, job.record, patient=patient, workers=job.workers)
+
     def estimate(self, job: Job) -> Estimate:
         if job.problem.geometry and not check_theorem(job.problem.geometry, noise=0.0).ok:
             # No effort can make this cost unique. The closed form serves as the evidence.
@@ -93,7 +96,7 @@ class Search:
                 point = release_unreached(job.problem, result.here, refit=True)
                 return Estimate(job.problem, point, stationary=False, nearest=True)
         job.has_final_grid = False
-        outcome = Driver(self.starts, self.budget, self.seed, job.record, patient=job.patient).run(job.first, job.start)
+        outcome = self._driver(job, job.patient).run(job.first, job.start)
         if outcome.best is None or outcome.timed_out:
             problem, point = (
                 (outcome.best.problem, outcome.best.descent.here)
@@ -124,7 +127,7 @@ class Search:
         given = job.start and at_recordings(
             common, allowed(common, np.bincount(places, job.start.values) / np.bincount(places))
         )
-        outcome = Driver(self.starts, self.budget, self.seed, job.record, patient=True).run(FirstStarts(common), given)
+        outcome = self._driver(job, patient=True).run(FirstStarts(common), given)
         found = outcome.best.descent.here if outcome.best else outcome.unsolved
         point, searched = (
             Point(found.values[places], found.states),

@@ -44,7 +44,7 @@ def _walk(problem: InverseProblem, known: Decisions, values: Array, random: np.r
     held = problem.restrictions.holding(~problem.unknowns.linear, values)
     basis = free_directions(np.vstack([held.equalities(values), *normalisations(problem, values)]) * sizes)
     for line in range(_LINES if basis.size else 0):
-        mix = basis[random.integers(len(basis))] if line % 2 else random.normal(size=basis.shape[1])
+        mix: Array = basis[random.integers(len(basis))] if line % 2 else random.normal(size=basis.shape[1:])
         direction = basis @ mix / (np.linalg.norm(mix) or 1.0) * sizes * (held.lower < held.upper)
         values = _best_on_line(problem, known, values, direction).clip(held.lower, held.upper)
     return values

@@ -144,5 +144,6 @@ def exact_solution(batch: Batch, start: InnerState) -> InnerState:
         inside = _for_exact(smooth, found, inside)
         if barrier < _LAST_BARRIERS[0]:
             state = state.with_trials(lost, exact := warm_solve(part, inside, ROUGH, 25))
-            lost, inside = lost[~exact.solved], inside.take(~exact.solved)
+            hopeful = found.solved & ~exact.solved  # a lower barrier is harder still
+            lost, inside = lost[hopeful], inside.take(hopeful)
     return state

@@ -64,4 +64,4 @@ class Coordinates:
         return np.where(self.logs, self.values * np.exp(self.log_steps(straight)), straight)
 
     def log_steps(self, straight: Array) -> Array:
-        return np.where(self.logs, straight / self.units - 1, 0.0)
+        return np.asarray(np.where(self.logs, straight / self.units - 1, 0.0))

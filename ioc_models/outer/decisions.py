@@ -23,7 +23,7 @@ class Decisions:
     loss: Array
 
     @classmethod
-    def at(cls, problem: InverseProblem, point: Point) -> "Decisions":
+    def at(cls, problem: InverseProblem, point: Point) -> Decisions:
         """One for each trial. Only the weights have slopes, so the other unknowns must stay as they are."""
         costs, slopes, losses, size = [], [], [], len(point.values)
         for batch, state in zip(problem.batches, point.states):
@@ -40,7 +40,7 @@ class Decisions:
         loss = np.where(np.isfinite(cost), np.concatenate(losses), np.inf)
         return cls((cost - matrix @ point.values)[:, None], matrix[:, None], loss[:, None])
 
-    def including(self, other: "Decisions") -> "Decisions":
+    def including(self, other: Decisions) -> Decisions:
         """The same object if they are all known."""
         mine, its = (np.dstack([each.slopes, each.base, each.loss]) for each in (self, other))
         new = ~np.isclose(mine, its, rtol=1e-9, atol=1e-12).all(axis=2).any(axis=1) & np.isfinite(other.base[:, 0])
@@ -53,7 +53,7 @@ class Decisions:
         mine[new, places[new]] = its[new, 0]
         return Decisions(mine[:, :, -2], mine[:, :, :-2], mine[:, :, -1])
 
-    def nearest(self) -> "Decisions":
+    def nearest(self) -> Decisions:
         chosen = np.arange(len(self.base))[:, None], self.loss.argmin(axis=1)[:, None]
         return Decisions(self.base[chosen], self.slopes[chosen], self.loss[chosen])
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from ioc_models.problem.restrictions import Restrictions
 from ioc_models.problem.unknowns import ScaleGroup
 from ioc_solvers import Array
 from ioc_solvers.interrupts import TimeLimitError
-
-Here = TypeVar("Here")
 
 
 class Stop(Enum):
@@ -62,7 +60,7 @@ class Step:
     boldness: float = 1.0
 
 
-class Objective(Protocol[Here]):
+class Objective[Here](Protocol):
     def quadratic(self, here: Here) -> Quadratic:
         """The local model, which `move` may rely on until the next call."""
 
@@ -71,7 +69,7 @@ class Objective(Protocol[Here]):
 
 
 @dataclass(frozen=True, eq=False)
-class Descent(Generic[Here]):
+class Descent[Here]:
     values: Array
     here: Here
     loss: float
@@ -85,7 +83,7 @@ class Descent(Generic[Here]):
         return self.stop in (Stop.CONVERGED, Stop.KNOWN, Stop.KINK, Stop.FLAT, Stop.EDGE)
 
 
-class _Loop(Generic[Here]):
+class _Loop[Here]:
     def __init__(
         self,
         objective: Objective[Here],
@@ -189,13 +187,13 @@ class _Loop(Generic[Here]):
         return Stop.EDGE if self.at_edge == 2 else Stop.ITERATIONS
 
 
-def _is_in_basin_of(known: Descent[Here], values: Array, model: Quadratic) -> bool:
+def _is_in_basin_of[Here](known: Descent[Here], values: Array, model: Quadratic) -> bool:
     """Whether the loss is nearly the known minimum's, and the local model accounts for the difference."""
     excess, gap = model.loss - known.loss, known.values - values
     return known.settled and 0 <= excess < 0.01 * known.loss and bool(gap @ model.gram @ gap < 2 * excess)
 
 
-def descend(
+def descend[Here](
     objective: Objective[Here],
     values: Array,
     here: Here,

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,7 +30,7 @@ from ioc_models.transcription.mesh import Mesh
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
 
-Noise: TypeAlias = "float | Mapping[str, float] | pd.Series[float] | None"
+type Noise = float | Mapping[str, float] | pd.Series[float] | None
 
 _BATCH_SIZE = 100_000  # variables, constraints and cells
 _BATCH_UNKNOWNS = 64  # where they differ by group, since a batch's Jacobian is dense

@@ -130,4 +130,4 @@ class FreeForms(list[FreeForm]):
     def parabola(self, form: FreeForm) -> Array:
         """The coefficients that make a term most like a parabola."""
         curvatures = self.surveyed[0][:, form.functions] * form.settings[1] ** 2
-        return np.asarray(lapack.dgelss(curvatures, np.ones(len(GRID)), cond=1e-9)[1][: len(form.positions)])
+        return np.asarray(lapack.dgelss(curvatures, np.ones((len(GRID), 1)), cond=1e-9)[1][: len(form.positions), 0])

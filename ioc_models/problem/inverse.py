@@ -82,7 +82,7 @@ class Batch:
             bounds + 1e-7 * np.abs(self.parameters[:, self.estimates]).max(axis=0, initial=1e-3) * [[1], [-1]]
         )
 
-    def with_smoothing(self, smoothing: Smoothing) -> "Batch":
+    def with_smoothing(self, smoothing: Smoothing) -> Batch:
         """A copy that keeps what this batch has worked out, none of which depends on the smoothing."""
         batch = copy.copy(self)
         object.__setattr__(batch, "smoothing", smoothing)
@@ -141,17 +141,17 @@ class Batch:
             errors[:, self.angles] -= 2 * np.pi * np.round(errors[:, self.angles] / (2 * np.pi))
         return np.asarray(errors)
 
-    def residuals(self, state: "InnerState") -> Array:
+    def residuals(self, state: InnerState) -> Array:
         """In units of the noise. They are kept with the state, so they must not be written to."""
         known = state.known_for(self)
         if known.residuals is None:
             known.residuals = self.errors(self.sampler.at(state.iterates, state.parameters)) * self.inverse_noise
         return known.residuals
 
-    def squares_by_trial(self, state: "InnerState") -> Array:
+    def squares_by_trial(self, state: InnerState) -> Array:
         return np.bincount(self.recording.trial, (self.residuals(state) ** 2).sum(axis=1))
 
-    def misfits(self, state: "InnerState") -> Array:
+    def misfits(self, state: InnerState) -> Array:
         """Each trial's mean squared residual, infinite where it has no solution."""
         cells = np.bincount(self.recording.trial, (self.inverse_noise > 0).sum(axis=1))
         return np.where(state.solved, self.squares_by_trial(state) / np.maximum(cells, 1), np.inf)
@@ -172,7 +172,7 @@ class Batch:
             parameters[:, self.estimates] = parameters[:, self.estimates].clip(*self.estimate_bounds)
         return parameters
 
-    def at_recording(self, values: Array) -> "InnerState":
+    def at_recording(self, values: Array) -> InnerState:
         return InnerState(
             self.with_allowed_estimates(self.with_values(values)),
             self.family.start(self.observed),
@@ -207,7 +207,7 @@ class Batch:
         """Up to this many trials, from the first to the last."""
         return np.unique(np.linspace(0, len(self) - 1, count).astype(int))
 
-    def take(self, trials: Array) -> "Batch":
+    def take(self, trials: Array) -> Batch:
         return replace(
             self,
             trials=self.trials[trials],
@@ -227,7 +227,7 @@ class Known:
     residuals: Array | None = None
     last_step: float = np.inf  # of the direct solve, in units of the scale
     kkt_derivative: Array | None = None
-    sensitivity: "tuple[Loss | None, Sensitivity] | None" = None
+    sensitivity: tuple[Loss | None, Sensitivity] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,10 +246,10 @@ class InnerState:
             self._known[0] = Known(batch)
         return self._known[0]
 
-    def take(self, trials: Array) -> "InnerState":
+    def take(self, trials: Array) -> InnerState:
         return InnerState(self.parameters[trials], self.iterates[trials], self.solved[trials])
 
-    def with_trials(self, trials: Array, others: "InnerState") -> "InnerState":
+    def with_trials(self, trials: Array, others: InnerState) -> InnerState:
         parameters, solved = self.parameters.copy(), self.solved.copy()
         parameters[trials], solved[trials] = others.parameters, others.solved
         return InnerState(parameters, self.iterates.with_instances(trials, others.iterates), solved)
@@ -279,7 +279,7 @@ class InverseProblem:
     guess: Array
     loss: Loss | None = None
     gauge_directions: Array | None = None
-    geometry: "Geometry | None" = None  # of a free-form cost under linear constraints
+    geometry: Geometry | None = None  # of a free-form cost under linear constraints
     stated_noise: frozenset[str] = frozenset()  # the columns whose noise the user gave
 
     @property
@@ -321,17 +321,17 @@ class InverseProblem:
         misfit = sum(self.total(batch.residuals(state)) for batch, state in zip(self.batches, point.states))
         return misfit + self.restrictions.penalty(point.values)
 
-    def with_estimated_sides(self, *, pinned: bool = False) -> "InverseProblem":
+    def with_estimated_sides(self, *, pinned: bool = False) -> InverseProblem:
         """Every matched value becomes an estimate of its trial. Those that are pinned do so only if asked."""
         kinds = MATCHED if pinned else MATCHED[:-1]
         batches = [replace(b, estimated=len(b.direct.declaration.of_kind(*kinds))) for b in self.batches]
         return replace(self, batches=batches)
 
-    def with_noise(self, noise: Mapping[str, float]) -> "InverseProblem":
+    def with_noise(self, noise: Mapping[str, float]) -> InverseProblem:
         batches = [replace(b, noise=np.array([noise[name] for name in b.recording.columns])) for b in self.batches]
         return replace(self, batches=batches)
 
-    def rescaled(self, point: Point) -> "InverseProblem":
+    def rescaled(self, point: Point) -> InverseProblem:
         """With the sizes that the unrecorded signals have at this point, where those are far from their scales."""
         batches = []
         for batch, state in zip(self.batches, point.states):
@@ -354,7 +354,7 @@ class InverseProblem:
         ]
         return Point(values, states)
 
-    def take(self, point: Point, trials: Sequence[Array]) -> tuple["InverseProblem", Point]:
+    def take(self, point: Point, trials: Sequence[Array]) -> tuple[InverseProblem, Point]:
         """Some trials of each batch, in any order and with repeats."""
         chosen = [(b.take(t), s.take(t)) for b, s, t in zip(self.batches, point.states, trials) if len(t)]
         return replace(self, batches=[b for b, _ in chosen]), Point(point.values, [s for _, s in chosen])

@@ -29,7 +29,7 @@ class Quadratic:
     def decrease(self, step: Array) -> float:
         return float(self.gain - 2 * self.gradient @ step - step @ self.gram @ step)
 
-    def in_units(self, units: Array) -> "Quadratic":
+    def in_units(self, units: Array) -> Quadratic:
         """The same model of steps that are counted in these units."""
         gram, gradient = self.gram * np.outer(units, units), self.gradient * units
         return Quadratic(self.loss, gram, gradient, self.reference * units, self.gain)
@@ -59,7 +59,7 @@ class Quadratic:
         axes = (directions * roots * scale) @ axes
         return np.asarray((axes * ratios.clip(-0.9, 100)) @ axes.T)
 
-    def penalised(self, restrictions: Restrictions, values: Array) -> "Quadratic":
+    def penalised(self, restrictions: Restrictions, values: Array) -> Quadratic:
         if restrictions.population:
             gradient, hessian = restrictions.population.penalty_model(values)
             loss = self.loss + restrictions.population.penalty(values)

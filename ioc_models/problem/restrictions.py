@@ -32,7 +32,7 @@ class Restrictions:
     declared_inequality: Array
     population: Population | None = None
 
-    def with_rows(self, kind: RowKind, matrix: Array, lower: Array | float, upper: Array | float) -> "Restrictions":
+    def with_rows(self, kind: RowKind, matrix: Array, lower: Array | float, upper: Array | float) -> Restrictions:
         count = len(matrix)
         return replace(
             self,
@@ -42,16 +42,16 @@ class Restrictions:
             kinds=np.concatenate([self.kinds, np.full(count, kind)]),
         )
 
-    def keeping(self, rows: Array) -> "Restrictions":
+    def keeping(self, rows: Array) -> Restrictions:
         parts = {name: getattr(self, name)[rows] for name in ("matrix", "row_lower", "row_upper", "kinds")}
         return replace(self, **parts)
 
-    def holding(self, held: Array, values: Array) -> "Restrictions":
+    def holding(self, held: Array, values: Array) -> Restrictions:
         """With some unknowns fixed, and without the linear rows that hold those alone."""
         fixed = replace(self, lower=np.where(held, values, self.lower), upper=np.where(held, values, self.upper))
         return fixed.keeping((self.matrix[:, ~held] != 0).any(axis=1))
 
-    def undeclared(self) -> "Restrictions":
+    def undeclared(self) -> Restrictions:
         return replace(self, declared=None, declared_inequality=np.zeros(0, bool), population=None)
 
     def allows(self, values: Array) -> bool:

@@ -138,7 +138,9 @@ class Unknowns:
             guess[row > 0] = 1 / row.sum()
         for form in self.free_forms:
             guess[form.positions] = self.free_forms.parabola(form)
-        return np.clip(np.where(self.guessed, [symbol.guess for symbol in self.symbols], guess), lower, upper)
+        return np.asarray(
+            np.clip(np.where(self.guessed, [symbol.guess for symbol in self.symbols], guess), lower, upper)
+        )
 
     def _scale_groups(self, experiments: Sequence[Experiment]) -> list[ScaleGroup]:
         # Unknowns that stand in one trial's cost scale together, and trials that share an unknown are tied.

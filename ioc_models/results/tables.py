@@ -32,7 +32,7 @@ def _parts(batch: Batch, state: InnerState, weights: Array) -> Array:
     return parts
 
 
-def shares_of(verified: Verified) -> tuple["pd.Series[float]", Array]:
+def shares_of(verified: Verified) -> tuple[pd.Series[float], Array]:
     """Also the whole cost that each is a share of. A cost with a negative term has no shares."""
     problem, weights = verified.problem, _weights(verified.problem)
     sums, totals, sound = *np.zeros((2, len(weights))), weights.copy()

@@ -69,7 +69,7 @@ class Terms(Mapping[str, Term]):
         ]
         return pd.concat(parts, ignore_index=True)
 
-    def outside(self, frame: pd.DataFrame) -> "pd.Series[bool]":
+    def outside(self, frame: pd.DataFrame) -> pd.Series[bool]:
         """Which rows lie outside the box."""
         flags = np.zeros(len(frame), bool)
         for name, position in find_columns(frame.columns, list(self)).items():

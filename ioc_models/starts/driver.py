@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from ioc_models.outer.loop import Stop
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.residuals import is_exact
 from ioc_models.record import Record
+from ioc_models.starts.descents import descended, descents
 from ioc_models.starts.first import FirstStarts, sample_of
 from ioc_models.starts.given import Start, point_of, values_from
 from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, Proposal, Rule, SearchState, has_kinks
@@ -79,17 +81,21 @@ class CoarseMeshError(Exception):
 
 
 class Driver:
-    def __init__(self, rules: Sequence[Rule], budget: int, seed: int, record: Record, *, patient: bool = False) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], budget: int, seed: int, record: Record, *, patient: bool = False, workers: int = 1
+    ) -> None:
         """Unless `patient`, it ends early where the grid's own error is large."""
         self._rules, self._budget, self._seed, self._record = rules, budget, seed, record
-        self._stopping = Stopping()
+        self._stopping, self._workers = Stopping(), workers
         self._patient, self._provisional = patient, False
         self._grid_tested: Attempt | None = None
         self._unsolved: Point | None = None
 
     def _attempt(self, search: SearchState, name: str, start: Proposal) -> None:
+        self._weigh(search, name, start, descended(search, start))
+
+    def _weigh(self, search: SearchState, name: str, start: Proposal, attempt: Attempt) -> None:
         best, same = search.incumbent and search.incumbent.descent, self._stopping.same
-        attempt = start.way.descend(start.problem, start.point, best or None)
         result = attempt.descent
         if np.isinf(result.loss):
             self._unsolved = result.here if result.stop is Stop.TIME else self._unsolved or result.here
@@ -147,14 +153,16 @@ class Driver:
             for rule in self._rules:
                 repeats = getattr(rule, "repeats", False)
                 before = search.least_loss if before is None and repeats else before
-                for start in _starts_of(rule, search) if search.round == 0 or repeats else ():
-                    self._attempt(search, name_of(rule), start)
-                    tried += 1
-                    if tried == self._budget or self._has_answer(search):
-                        return
-                    if tried >= self._stopping.grid_after and self._blames_grid(search):
-                        self._provisional = True
-                        return
+                starts = _starts_of(rule, search) if search.round == 0 or repeats else ()
+                with closing(descents(search, starts, self._workers)) as attempts:
+                    for start, attempt in attempts:
+                        self._weigh(search, name_of(rule), start, attempt)
+                        tried += 1
+                        if tried == self._budget or self._has_answer(search):
+                            return
+                        if tried >= self._stopping.grid_after and self._blames_grid(search):
+                            self._provisional = True
+                            return
             if search.incumbent is None and search.round == 0:
                 # IPOPT gets past what stops Newton's method, and can tell that a trial is infeasible.
                 self._attempt(search, "IPOPT", Proposal(search.problem, search.first.better_solved(ROUGH), PLAIN))

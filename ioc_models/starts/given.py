@@ -25,7 +25,7 @@ class Start:
     `multipliers` is a table like `fit.multipliers`.
     """
 
-    values: "Mapping[str, float] | pd.Series[float] | None" = None
+    values: Mapping[str, float] | pd.Series[float] | None = None
     trajectories: pd.DataFrame | None = None
     multipliers: pd.DataFrame | None = None
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -59,12 +58,12 @@ class SearchState:
         return list(self.problem.unknowns.names)
 
     @property
-    def guess(self) -> "pd.Series[float]":
+    def guess(self) -> pd.Series[float]:
         """The closed form's values."""
         return self._named(self.first.closed_form.values)
 
     @property
-    def best(self) -> "pd.Series[float] | None":
+    def best(self) -> pd.Series[float] | None:
         """The values of the best fit so far."""
         return self._named(self.incumbent.descent.values) if self.incumbent else None
 
@@ -79,8 +78,8 @@ class SearchState:
         """The table. With several experiments, the first one's."""
         return self.problem.experiments[0].frame.copy()
 
-    def _named(self, values: Array) -> "pd.Series[float]":
-        return pd.Series(self.problem.unknowns.to_original @ values, self.names)
+    def _named(self, values: Array) -> pd.Series[float]:
+        return pd.Series(self.problem.unknowns.to_original @ values, self.names, dtype=float)
 
     @property
     def least_loss(self) -> float:
@@ -149,4 +148,4 @@ def has_kinks(problem: InverseProblem) -> bool:
     return any(batch.family.has_inequalities and not batch.direct.static for batch in problem.batches)
 
 
-Rule: TypeAlias = Callable[[SearchState], "Iterable[Proposal | Start | Mapping[str, float] | pd.Series[float]]"]
+type Rule = Callable[[SearchState], Iterable[Proposal | Start | Mapping[str, float] | pd.Series[float]]]

@@ -65,7 +65,7 @@ def cell_from_plain(cell: Any) -> Any:
     return _CELLS[cell[0]][2](*cell[1:]) if isinstance(cell, list) else cell
 
 
-def _column_to_plain(column: "pd.Series[Any] | pd.Index[Any]") -> dict[str, Any]:
+def _column_to_plain(column: pd.Series[Any] | pd.Index[Any]) -> dict[str, Any]:
     dtype, values = column.dtype, column.array
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return {"values": column.to_numpy()}
@@ -78,7 +78,7 @@ def _column_to_plain(column: "pd.Series[Any] | pd.Index[Any]") -> dict[str, Any]
     return {"cells": _cells(column.tolist()), "dtype": str(dtype)}
 
 
-def _column_from_plain(content: dict[str, Any]) -> "pd.Series[Any]":
+def _column_from_plain(content: dict[str, Any]) -> pd.Series[Any]:
     if "values" in content:
         return pd.Series(content["values"])
     if "codes" in content:
@@ -92,11 +92,11 @@ def _column_from_plain(content: dict[str, Any]) -> "pd.Series[Any]":
     return pd.Series(_read(content["cells"]), dtype=content["dtype"])
 
 
-def _as_index(column: "pd.Series[Any]") -> "pd.Index[Any]":
+def _as_index(column: pd.Series[Any]) -> pd.Index[Any]:
     return pd.Index(column, dtype=column.dtype, tupleize_cols=False)
 
 
-def _checked(column: "pd.Series[Any] | pd.Index[Any]", where: str) -> dict[str, Any]:
+def _checked(column: pd.Series[Any] | pd.Index[Any], where: str) -> dict[str, Any]:
     """A column is read back before it is saved, so that whatever saves also loads."""
     try:
         content = _column_to_plain(column)
@@ -108,7 +108,7 @@ def _checked(column: "pd.Series[Any] | pd.Index[Any]", where: str) -> dict[str, 
     return content
 
 
-def _axis_to_plain(axis: "pd.Index[Any]", where: str) -> dict[str, Any]:
+def _axis_to_plain(axis: pd.Index[Any], where: str) -> dict[str, Any]:
     names = _checked(pd.Series(axis.names, dtype=object), where)["cells"]
     if isinstance(axis, pd.RangeIndex):
         return {"range": [axis.start, axis.stop, axis.step], "names": names}
@@ -116,7 +116,7 @@ def _axis_to_plain(axis: "pd.Index[Any]", where: str) -> dict[str, Any]:
     return {"levels": levels, "names": names, "multiple": isinstance(axis, pd.MultiIndex)}
 
 
-def _axis_from_plain(content: dict[str, Any]) -> "pd.Index[Any]":
+def _axis_from_plain(content: dict[str, Any]) -> pd.Index[Any]:
     names = _read(content["names"])
     if "range" in content:
         return pd.RangeIndex.from_range(range(*content["range"]), name=names[0])

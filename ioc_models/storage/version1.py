@@ -37,14 +37,14 @@ def _label(value: Any) -> Any:
     return tuple(map(_label, value)) if isinstance(value, list) else value
 
 
-def _intervals(texts: list[str | None], dtype: Any) -> "pd.Index[Any]":
+def _intervals(texts: list[str | None], dtype: Any) -> pd.Index[Any]:
     """They were saved as text, such as "(0.5, 1.0]"."""
     ends = [text[1:-1].split(", ") if isinstance(text, str) else [None, None] for text in texts]
     left, right = (pd.Index(side).astype(dtype.subtype) for side in zip(*ends))
     return pd.IntervalIndex.from_arrays(left, right, dtype.closed)
 
 
-def _column(node: dict[str, Any]) -> "pd.Index[Any]":
+def _column(node: dict[str, Any]) -> pd.Index[Any]:
     if node["is"] == "levels":
         return pd.MultiIndex.from_arrays([_column(level) for level in node["levels"]])
     if node["is"] == "range":

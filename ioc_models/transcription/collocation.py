@@ -210,14 +210,14 @@ class CollocationLayout:
         states, inputs = (np.abs(basis.series[-1] @ part).max(axis=(0, 2), initial=0) for basis, part in bases)
         return np.asarray(np.maximum(states, inputs))
 
-    def onto(self, finer: "CollocationLayout", x: Array) -> Array:
+    def onto(self, finer: CollocationLayout, x: Array) -> Array:
         """The same trajectories on a mesh that splits these pieces."""
         (pieces, places), radau = self.mesh.place(finer.nodes, -ON_GRID), self.scheme.radau
         bases = zip((radau.states, radau.inputs), self._by_piece(x))
         parts = [np.einsum("np,tnpo->tno", basis.at(places), part[:, pieces]) for basis, part in bases]
         return finer.coefficients(np.concatenate(parts, axis=2))
 
-    def iterates_onto(self, finer: "CollocationLayout", iterates: Iterates) -> Iterates:
+    def iterates_onto(self, finer: CollocationLayout, iterates: Iterates) -> Iterates:
         """Each new point takes the active rows and the multipliers of the nearest old one."""
         old, states = self.nodes[1:], self._states.shape[1]
         nearest, each = np.searchsorted((old[1:] + old[:-1]) / 2, finer.nodes[1:]), self.finite.patterns[0].rows

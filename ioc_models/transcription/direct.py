@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 
 from ioc_models import caps
-from ioc_models.declaration.record import MATCHED, SIGNALS, TIME_VARYING, Declaration, Derived, stack, vector
+from ioc_models.declaration.record import MATCHED, SIGNALS, TIME_VARYING, Declaration, stack, vector
 from ioc_models.declaration.transcriptions import BSplinePath, Collocation, Discrete, PolynomialPath, Shooting
 from ioc_models.transcription.collocation import CollocationLayout, Scheme
 from ioc_models.transcription.layout import Layout
@@ -103,7 +103,7 @@ class DirectProblem:
         self.unknowns = declaration.of_kind("unknown")
 
     @staticmethod
-    def of(declaration: Declaration, mesh: Mesh | None = None, steps: int = 1) -> "DirectProblem":
+    def of(declaration: Declaration, mesh: Mesh | None = None, steps: int = 1) -> DirectProblem:
         """Only the first mesh's is kept, since every fit ends on meshes of its own."""
         if mesh:
             return DirectProblem(declaration, mesh)
@@ -138,7 +138,7 @@ class DirectProblem:
         stated = isinstance(transcription, Collocation) and transcription.pieces and not transcription.hold
         return self.mesh is not None and not stated
 
-    def once(self, key: Hashable, build: Callable[[], Derived]) -> Derived:
+    def once[Derived](self, key: Hashable, build: Callable[[], Derived]) -> Derived:
         """Keeps what the meshes of one degree have in common."""
         return self.declaration.once((key, self._steps, self.mesh and (self.mesh.degree, bool(self.mesh.holds))), build)
 
@@ -150,28 +150,28 @@ class DirectProblem:
                 return steps
         return 0
 
-    def continuous(self) -> "DirectProblem":
+    def continuous(self) -> DirectProblem:
         """The same agent with controls that vary within its undecided steps, on about as many nodes."""
         mesh = _continuous_mesh(self._lowered, self.undecided_steps)
         return (
             self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh)) if self.undecided_steps else self
         )
 
-    def with_pieces(self, pieces: int) -> "DirectProblem":
+    def with_pieces(self, pieces: int) -> DirectProblem:
         """On a first mesh with at least this many."""
         if not self.mesh or pieces <= len(self.mesh):
             return self
         mesh = Mesh.first(self.mesh.degree, self._lowered.corners, min(pieces, caps.PIECES // 4))
         return self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh))
 
-    def accurate(self) -> "DirectProblem":
+    def accurate(self) -> DirectProblem:
         """The same staircase under an implicit rule that can be refined, in place of RK4."""
         if self.mesh or not self.undecided_steps:
             return self
         mesh = Mesh.even(self.undecided_steps, _HELD_DEGREE, self._lowered.phases, hold=True)
         return self.declaration.once(mesh, lambda: DirectProblem(self.declaration, mesh))
 
-    def halved(self) -> "DirectProblem":
+    def halved(self) -> DirectProblem:
         """With every piece in two, unless the grid is part of the model."""
         mesh = (accurate := self.accurate()).mesh
         if not (mesh and accurate.refines and 2 * len(mesh) <= caps.PIECES):

@@ -25,7 +25,7 @@ class Lagrange:
     def at(self, places: Array, order: int = 0) -> Array:
         series = legendre.legder(self.series, order, scl=2)
         values = legendre.legvander(2 * places - 1, len(series) - 1) @ series
-        return np.where(np.abs(values) < 1e-11, 0.0, values)
+        return np.asarray(np.where(np.abs(values) < 1e-11, 0.0, values))
 
     def symbolic(self, place: ca.SX) -> ca.SX:
         others = (np.delete(self.places, k).tolist() for k in range(len(self.places)))
@@ -48,8 +48,8 @@ class Radau:
 
     @staticmethod
     @cache
-    def of(degree: int) -> "Radau":
-        points = (legendre.legroots([0] * (degree - 1) + [-1, 1]) + 1) / 2
+    def of(degree: int) -> Radau:
+        points = (legendre.legroots([0] * (degree - 1) + [-1, 1]).real + 1) / 2
         points[-1] = 1.0
         return Radau(Lagrange(np.append(0.0, points)), Lagrange(points))
 
@@ -63,14 +63,14 @@ class Mesh:
     holds: int = 0
 
     @staticmethod
-    def even(pieces: int, degree: int, phases: list[float], *, hold: bool) -> "Mesh":
+    def even(pieces: int, degree: int, phases: list[float], *, hold: bool) -> Mesh:
         """Equal pieces, which also break at `phases`, since a costate jumps where the model samples a state."""
         breaks = np.linspace(0, 1, pieces + 1)
         added = [phase for phase in phases if np.abs(breaks - phase).min() > _APART]
         return Mesh(tuple(np.union1d(breaks, added).tolist()), degree, pieces * hold)
 
     @staticmethod
-    def first(degree: int, phases: list[float], pieces: int = 0) -> "Mesh":
+    def first(degree: int, phases: list[float], pieces: int = 0) -> Mesh:
         """To be refined. A break near one of `phases` moves there."""
         breaks = np.linspace(0, 1, (pieces := max(pieces, _FIRST_PIECES)) + 1)
         near = np.abs(breaks[:, None] - phases).min(axis=1, initial=1) < 0.3 / pieces
@@ -93,7 +93,7 @@ class Mesh:
     @cached_property
     def stretches(self) -> Array:
         """For each piece, the stretch that its controls are held over."""
-        return np.floor((self.starts + self.lengths / 2) * self.holds).astype(int)
+        return np.asarray(np.floor((self.starts + self.lengths / 2) * self.holds), int)
 
     def place(self, phases: Array, early: float) -> tuple[Array, Array]:
         """Each phase's piece, and its place there. At a break that is the earlier piece, unless a new hold begins."""
@@ -103,7 +103,7 @@ class Mesh:
             pieces = np.maximum(pieces, np.searchsorted(self.stretches, stretch))
         return pieces, (phases - self.starts[pieces]) / self.lengths[pieces]
 
-    def split(self, parts: Array) -> "Mesh":
+    def split(self, parts: Array) -> Mesh:
         """With each piece in this many equal parts."""
         within = np.arange(parts.sum()) - (parts.cumsum() - parts).repeat(parts)
         starts = self.starts.repeat(parts) + within * (self.lengths / parts).repeat(parts)

@@ -23,7 +23,7 @@ class StaticLayout:
         constraints, reduction = lowered.once, None
         # Bounded variables stay as they are, so that a step can be kept inside the bounds.
         small = len(lowered.constants) <= _MOST_ELIMINATED and multipliers.is_empty()
-        if small and not np.isfinite(open_bounds(lowered.constants)).any():
+        if small and not np.isfinite(np.array(open_bounds(lowered.constants))).any():
             reduction = eliminate(
                 self._declared, rows, constraints, lowered.parameters, lowered.suspects, orthonormal=False
             )

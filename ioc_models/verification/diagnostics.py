@@ -43,7 +43,7 @@ class Diagnostics:
     names: Sequence[str] = field(repr=False)
 
     @property
-    def forward_error(self) -> "pd.Series[float]":
+    def forward_error(self) -> pd.Series[float]:
         """The root mean square error of the predictions, by column."""
         return pd.Series(self.errors, name="forward error", dtype=float)
 

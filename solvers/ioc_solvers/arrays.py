@@ -1,11 +1,11 @@
 """Array types and the batched sums that assembly is made of."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 # Once glibc has freed a block this large, it reuses smaller ones and no longer faults in fresh pages for each. That
 # saves a fifth of the time on large batches. The block is never touched, so it costs no memory.
@@ -55,6 +55,11 @@ def largest(values: Array) -> Array:
         # NumPy reduces short rows one at a time, which is far slower than reducing across them.
         return np.asarray(np.ascontiguousarray(magnitudes.T).max(axis=0))
     return np.asarray(magnitudes.max(axis=1))
+
+
+def finite(sides: Array) -> Array:
+    """One NaN would spread through a band to its neighbours in the batch."""
+    return sides if np.isfinite(sides.sum()) else np.nan_to_num(sides, posinf=0, neginf=0)
 
 
 def positive_or(values: Array, fallback: Array | float = 1.0) -> Array:

@@ -7,7 +7,7 @@ Cholesky factor that proves it also gives Newton's step, for a quarter of the co
 import numpy as np
 
 from ioc_solvers.arrays import Array, largest
-from ioc_solvers.factor import cholesky_of, solve_by_cholesky
+from ioc_solvers.cholesky import Bordered
 from ioc_solvers.family import Family
 
 _CONTRACTION = 1e-3  # of a step by its refinement, which then leaves an error of about the square of that
@@ -23,11 +23,17 @@ class CondensedSystem:
         self._weights: Array | float = penalty if softness is None else 1 / (softness + 1 / penalty)
         if softness is not None:
             jacobian = jacobian * np.sqrt(self._weights / penalty).take(family.assembly.jacobian.rows, axis=1)
-        self.is_banded = layout.structure.is_plain_band and not len(layout.border_rows)
-        count = max(_CACHED // (len(layout.first) + 1), 1)
-        parts = [self._entries(hessian[k : k + count], jacobian[k : k + count]) for k in range(0, len(hessian), count)]
-        self._values = np.concatenate(parts)
-        self._factors, self._shift = self._values, np.full(len(hessian), np.nan)
+        self._shift = np.full(len(hessian), np.nan)  # of each instance's factor
+        self._matrices: Bordered | None = None
+        if layout.structure.has_band and not len(layout.border_rows):
+            count = max(_CACHED // (len(layout.first) + 1), 1)
+            pieces = [slice(first, first + count) for first in range(0, len(hessian), count)]
+            parts = [layout.structure.bordered(self._entries(hessian[each], jacobian[each])) for each in pieces]
+            self._matrices = self._factors = Bordered(
+                np.concatenate([part.bands for part in parts]), np.concatenate([part.border for part in parts])
+            )
+        else:
+            self._values = self._entries(hessian, jacobian)
 
     def _entries(self, hessian: Array, jacobian: Array) -> Array:
         layout = self._family.condensed
@@ -36,27 +42,26 @@ class CondensedSystem:
         if len(layout.border_rows):
             diagonal = np.full((len(jacobian), len(layout.border_rows)), -1 / self._penalty)
             parts += [jacobian[:, layout.border_entries], diagonal]
-        entries = np.concatenate(parts, axis=1)
-        return layout.structure.lower_band(entries) if self.is_banded else entries
+        return np.concatenate(parts, axis=1)
 
     def is_definite(self, instances: Array, shift: Array | float) -> Array:
         """With `shift` times the identity added. `solve` uses each instance's latest factor."""
-        values, layout = self._values[instances], self._family.condensed
-        if not self.is_banded:
+        if not self._matrices:
+            values, layout = self._values[instances], self._family.condensed
             values[:, self._family.hessian_diagonal] += np.reshape(shift, (-1, 1))
             return layout.structure.has_inertia(values, len(layout.border_rows))
-        values[:, :, 0] += np.reshape(shift, (-1, 1))
-        definite = cholesky_of(values)
+        factors = self._matrices[instances]
+        definite = factors.factor(shift)
         if len(instances) == len(self._shift):
-            self._factors = values
+            self._factors = factors
         else:
-            self._factors[instances] = values
+            self._factors[instances] = factors
         self._shift[instances] = np.where(definite, shift, np.nan)
         return definite
 
     def factor(self, shift: Array) -> bool:
         """Whether `solve` is ready for these shifts."""
-        if not self.is_banded:
+        if not self._matrices:
             return False
         stale = np.flatnonzero(self._shift != shift)
         return not stale.size or bool(self.is_definite(stale, shift[stale]).all())
@@ -65,7 +70,13 @@ class CondensedSystem:
         """One right side for each instance, with every row softened by 1 / penalty."""
         assembly, size = self._family.assembly, self._family.size
         pull = assembly.transposed_times(self._jacobian, self._weights * sides[:, size:])
-        step = solve_by_cholesky(self._factors, sides[:, :size] + pull)
+        pull += sides[:, :size]
+        if (places := self._family.condensed.structure.hubs_last) is None:
+            step = self._factors.solve(pull)
+        else:
+            ordered = np.empty_like(pull)
+            ordered[:, places] = pull
+            step = self._factors.solve(ordered).take(places, axis=1)
         return np.concatenate([step, self._weights * (assembly.times(self._jacobian, step) - sides[:, size:])], axis=1)
 
     def solve_refined(self, sides: Array) -> Array | None:

@@ -14,7 +14,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from ioc_solvers.arrays import Array, Scatter
+from ioc_solvers.arrays import Array, Scatter, finite
+from ioc_solvers.cholesky import Bordered
 
 # A band this narrow is worth using whatever it holds; a wider one only if it is not mostly empty.
 _ALWAYS_BANDED = 48
@@ -65,7 +66,7 @@ class SymmetricStructure:
         return np.minimum(first, second), np.maximum(first, second), renumbered
 
     @cached_property
-    def _stretched(self) -> tuple["SymmetricStructure", Array]:
+    def _stretched(self) -> tuple[SymmetricStructure, Array]:
         """Each hub gets a copy for every piece of the band, and rows that hold those equal (Grcar's stretching).
 
         A border would need the rest to be regular, which it is not where the bounds leave only the duration free.
@@ -117,7 +118,7 @@ class SymmetricStructure:
         solve = self._factor_band(values) if self.banded else self._factor_sparse(values)
 
         def solve_batch(sides: Array) -> Array:
-            sides = _finite(sides) if width else sides
+            sides = finite(sides) if width else sides
             stacked = sides.transpose(1, 0, 2).take(self._order, axis=2).reshape(sides.shape[1], count * size)
             solution = solve(stacked.T).T if stacked.size else stacked
             return solution.reshape(sides.shape[1], count, size).take(self._place, axis=2).transpose(1, 0, 2)
@@ -168,10 +169,8 @@ class SymmetricStructure:
         """Which matrices have `negative` negative eigenvalues and the rest positive. Entries may repeat."""
         if self.size == 1:
             return np.asarray((values[:, 0] if values.shape[1] == 1 else values @ np.ones(values.shape[1])) > 0)
-        if self._hubs.size and not negative:
-            return self._has_bordered_cholesky(values)
-        if self.banded and not negative:
-            return cholesky_of(self.lower_band(values).copy())
+        if self.has_band and not negative:
+            return self.bordered(values.copy()).factor()
         if (factors := _lu(self._sparse(values), 0.0)) is None:
             if len(values) == 1:
                 return np.zeros(1, bool)
@@ -181,59 +180,27 @@ class SymmetricStructure:
         symmetric = (factors.perm_r == factors.perm_c).reshape(len(values), self.size).all(axis=1)
         return np.asarray(symmetric & ((pivots < 0).sum(axis=1) == negative))
 
-    @cached_property
-    def _bordered(self) -> tuple["SymmetricStructure", Array, Scatter]:
-        """The band without the hubs, which entries are in it, and the sum of the others into the hubs' rows."""
-        (low, high, _), inner = self._split, self.size - len(self._hubs)
-        band = high < inner
-        rest = Scatter(((high - inner) * self.size + low)[~band], len(self._hubs) * self.size)
-        return SymmetricStructure(low[band], high[band], np.arange(inner)), band, rest
-
-    def _has_bordered_cholesky(self, values: Array) -> Array:
-        structure, band, rest = self._bordered
-        factor = np.ascontiguousarray(structure.lower_band(values[:, band]))
-        definite = cholesky_of(factor)
-        rows = rest(values[:, ~band]).reshape(len(values), -1, self.size) * definite[:, None, None]
-        factor[~definite] = np.eye(1, factor.shape[2])
-        sides = rows[:, :, : structure.size].transpose(1, 0, 2).reshape(len(self._hubs), -1)
-        halves = lapack.dtbtrs(factor.reshape(-1, factor.shape[2]).T, sides.T, uplo="L")[0].reshape(
-            len(values), structure.size, -1
-        )
-        complement = np.nan_to_num(rows[:, :, structure.size :] - halves.transpose(0, 2, 1) @ halves)
-        return np.asarray(definite & (np.linalg.eigvalsh(complement, "L")[:, 0] > 0))
-
     @property
-    def is_plain_band(self) -> bool:
-        return self.banded and not self._hubs.size
+    def has_band(self) -> bool:
+        """Whether it is a narrow band, once any hubs are taken out."""
+        return self.banded or bool(self._hubs.size)
 
     @cached_property
-    def _lower_band(self) -> Scatter:
-        height = self.bandwidth + 1
-        return Scatter(self._low * height + self._high - self._low, self.size * height)
+    def hubs_last(self) -> Array | None:
+        """The place of each index in a `bordered` matrix. None if that is the index itself."""
+        places = self._split[2][self._place]
+        return None if (places == np.arange(self.size)).all() else places
 
-    def lower_band(self, values: Array) -> Array:
-        """By matrix, column and distance below the diagonal, which is LAPACK's band storage."""
-        return self._lower_band(values).reshape(len(values), self.size, self.bandwidth + 1)
+    @cached_property
+    def _into_bordered(self) -> tuple[Scatter, int]:
+        """The sum of the entries into the band and then the hubs' rows, and the band's height."""
+        (low, high, _), inner = self._split, self.size - len(self._hubs)
+        height = int((high - low)[high < inner].max(initial=0)) + 1
+        places = np.where(high < inner, low * height + high - low, inner * height + (high - inner) * self.size + low)
+        return Scatter(places, inner * height + len(self._hubs) * self.size), height
 
-
-def cholesky_of(bands: Array) -> Array:
-    """Which matrices are positive definite. Their lower bands are overwritten with their factors."""
-    count, size, height = bands.shape
-    definite, first = np.ones(count, bool), 0
-    while first < count:
-        stopped = lapack.dpbtrf(bands[first:].reshape(-1, height).T, lower=1, overwrite_ab=1)[1]
-        if not stopped:
-            break
-        first += (stopped - 1) // size + 1
-        definite[first - 1] = False
-    return definite
-
-
-def solve_by_cholesky(factors: Array, sides: Array) -> Array:
-    solution = lapack.dpbtrs(factors.reshape(-1, factors.shape[2]).T, _finite(sides).ravel(), lower=1)[0]
-    return np.asarray(solution.reshape(sides.shape))
-
-
-def _finite(sides: Array) -> Array:
-    """One NaN would spread through the band to its neighbours in the batch."""
-    return sides if np.isfinite(sides.sum()) else np.nan_to_num(sides, posinf=0, neginf=0)
+    def bordered(self, values: Array) -> Bordered:
+        """Entries may repeat."""
+        (scatter, height), count, hubs = self._into_bordered, len(values), len(self._hubs)
+        bands, border = np.hsplit(scatter(values), [(self.size - hubs) * height])
+        return Bordered(np.ascontiguousarray(bands).reshape(count, -1, height), border.reshape(count, hubs, self.size))

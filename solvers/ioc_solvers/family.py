@@ -23,10 +23,10 @@ class Iterates:
     multipliers: Array
     active: Array
 
-    def __getitem__(self, instances: Array) -> "Iterates":
+    def __getitem__(self, instances: Array) -> Iterates:
         return Iterates(self.x[instances], self.multipliers[instances], self.active[instances])
 
-    def with_instances(self, instances: Array, others: "Iterates") -> "Iterates":
+    def with_instances(self, instances: Array, others: Iterates) -> Iterates:
         parts = [getattr(self, part.name).copy() for part in fields(self)]
         for values, part in zip(parts, fields(self)):
             values[instances] = getattr(others, part.name)

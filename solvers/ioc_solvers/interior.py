@@ -33,7 +33,7 @@ class Tether:
     gradient: Array
     hessian: Array
 
-    def __getitem__(self, instances: Array) -> "Tether":
+    def __getitem__(self, instances: Array) -> Tether:
         return Tether(self.centre[instances], self.gradient[instances], self.hessian[instances])
 
     def at(self, assembly: Assembly, x: Array) -> tuple[Array, Array]:
@@ -55,7 +55,7 @@ class Smoothing:
     fixed_size: float
     sizes: Array
 
-    def __getitem__(self, instances: Array) -> "Smoothing":
+    def __getitem__(self, instances: Array) -> Smoothing:
         return replace(self, tether=self.tether and self.tether[instances])
 
     def cost_size(self, parameters: Array) -> Array:

@@ -77,7 +77,7 @@ class Kernel:
         return SparseFunction(Compiled(inputs, [*self._first_order, hessian], often=True), *entries(hessian))
 
     @cached_property
-    def cost_as_row(self) -> "Kernel":
+    def cost_as_row(self) -> Kernel:
         return Kernel(self.variables, self.data, ca.SX(0), self.cost)
 
     def by_data(self, count: int, *, stationarity: bool) -> SparseFunction:

@@ -17,6 +17,7 @@ _PENALTIES = (1e8, 1e4)
 _LARGEST_DENSE_CHECK = 3000
 _BATCHED = 100  # larger instances go one at a time, by a factorisation that costs a fifth as much
 _CONDENSED_FROM = 20_000  # entries of the band, below which LU costs less than the calls that a refinement makes
+_USUAL_BAND = 48  # a hub makes the stated width meaningless
 _FLAT = 1e-13
 # Makes a step unique along the directions in which a minimum is not. It too leaves the solution as it is.
 _PROXIMAL = 1e-8
@@ -188,7 +189,9 @@ class KktSystem:
                 pending = pending[~definite(pending, shift[pending]) & (shift[pending] < 1e4)]
                 shift[pending] *= 6
             shift *= 2  # a barely definite matrix gives an enormous step
-        worth = kept and len(active) * self.family.kkt.size * self.family.kkt.bandwidth > _CONDENSED_FROM
+        worth = (
+            kept and len(active) * self.family.kkt.size * min(self.family.kkt.bandwidth, _USUAL_BAND) > _CONDENSED_FROM
+        )
         return shift, kept if kept and worth and kept.factor(shift) else None
 
     def curvature(self, active: Array) -> Array:

@@ -63,13 +63,11 @@ def linearise(family: Family, scale: Array, parameters: Array, iterates: Iterate
     return Linearised(iterates, system, system.factor(iterates.active))
 
 
-def _wrong_rows(system: KktSystem, active: Array, step: Array, multipliers: Array, changes: Array) -> Array:
-    """Active rows whose multiplier turns negative, and inactive ones that the step violates."""
+def _row_errors(system: KktSystem, active: Array, step: Array, multipliers: Array) -> Array:
+    """How far each active row's multiplier turns negative, and how far the step violates each inactive one."""
     family, derivatives = system.family, system.derivatives
     reached = (derivatives.rows + family.assembly.times(derivatives.jacobian, step)) / system.row_scale
-    error = np.where(active, -multipliers / system.multiplier_scale, reached) * family.inequality
-    worst_only = (changes >= _BLOCK_CHANGES)[:, None] & (error < error.max(axis=1, keepdims=True))
-    return np.asarray((error > _SIGN_TOLERANCE) & ~worst_only)
+    return np.asarray(np.where(active, -multipliers / system.multiplier_scale, reached) * family.inequality)
 
 
 def _step_lengths(
@@ -138,7 +136,11 @@ def newton(
         dual_size = largest(dual_step / system.multiplier_scale)
         moving: Array = np.ones(count, bool)
         if family.has_inequalities:
-            wrong = _wrong_rows(system, active, step, multipliers + dual_step, changes) & ~failed[:, None]
+            error, singly = _row_errors(system, active, step, multipliers + dual_step), changes >= _BLOCK_CHANGES
+            wrong = (error > _SIGN_TOLERANCE) & ~failed[:, None]
+            if singly.any():
+                failed |= singly & (wrong.sum(axis=1) > most_changes)  # too many to mend one at a time
+                wrong &= ~singly[:, None] | (error == error.max(axis=1, keepdims=True))
             moving = np.asarray(~wrong.any(axis=1))
             changes = np.where(moving, 0, changes + 1)
             active = active ^ wrong

@@ -62,11 +62,11 @@ class Tape:
     functions: Sequence[ca.Function] = ()
 
     @classmethod
-    def record(cls, inputs: ca.SX, outputs: ca.SX) -> "Tape":
+    def record(cls, inputs: ca.SX, outputs: ca.SX) -> Tape:
         return cls.of(ca.Function("tape", [inputs], [ca.densify(outputs)]))
 
     @classmethod
-    def of(cls, function: ca.Function) -> "Tape":
+    def of(cls, function: ca.Function) -> Tape:
         """The nonzeros of all inputs count as one vector, and so do those of all outputs."""
         first_in = list(accumulate((function.nnz_in(k) for k in range(function.n_in())), initial=0))
         first_out = list(accumulate((function.nnz_out(k) for k in range(function.n_out())), initial=0))
@@ -101,7 +101,7 @@ class Tape:
             holder[writes[0]] = len(steps) - 1
         return cls(steps, results, list(called.values()))
 
-    def without_repeats(self) -> "Tape":
+    def without_repeats(self) -> Tape:
         """With each distinct step once. Differentiation repeats many."""
         distinct: dict[tuple[Any, ...], int] = {}
         places: list[int] = []

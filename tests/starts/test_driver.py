@@ -2,6 +2,8 @@
 
 import io
 import itertools
+import multiprocessing
+import os
 import sys
 
 import casadi as ca
@@ -11,6 +13,7 @@ import pytest
 
 import ioc_models as ioc
 from ioc_models import record
+from ioc_models.starts import descents
 from tests.models import approaches, assert_recovers, point_mass
 
 
@@ -147,3 +150,23 @@ def test_a_search_is_saved_with_its_rules(tmp_path):
     search = ioc.Search([ioc.starts.Scatter(spreads=(0.1, 0.2))], budget=3, seed=4)
     ioc.fit(point_mass(), approaches(noise=0.01), search).save(tmp_path / "fit.ioc")
     assert ioc.load(tmp_path / "fit.ioc")._method == search
+
+
+@pytest.mark.parametrize("n_jobs", [2, 3])
+def test_starts_in_parallel_give_the_same_search(n_jobs):
+    search = ioc.Search([rates(2, 5, 9, 16.8, 30, 40)])
+    alone, together = (ioc.fit(wave(), waves(), search, n_jobs=n) for n in (None, n_jobs))
+    assert_recovers(together, alone.estimates.to_dict(), 1e-8)
+    np.testing.assert_allclose(*(fit.diagnostics.record["loss"] for fit in (alone, together)), rtol=1e-6)
+    assert not any(child.name.startswith("Fork") for child in multiprocessing.active_children())
+
+
+def test_a_start_whose_process_dies_is_not_lost(monkeypatch):
+    monkeypatch.setattr(descents, "_send", lambda *_: os._exit(1))
+    assert_recovers(ioc.fit(wave(), waves(), ioc.Search([rates(5, 16.8)]), n_jobs=2), {"rate": 17}, 1e-3)
+
+
+@pytest.mark.parametrize(("n_jobs", "method"), [(0, None), (1.5, None), (10**6, None), (2, ioc.OneLevel())])
+def test_unusable_n_jobs_are_refused(n_jobs, method):
+    with pytest.raises(ioc.ModelError, match="n_jobs"):
+        ioc.fit(wave(), waves(), method, n_jobs=n_jobs)

@@ -18,11 +18,11 @@ def _grouped(mark: str) -> str:
     return rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+"
 
 
-def _cell(source: str, name: str, cells: "pd.Series[str]") -> str:
+def _cell(source: str, name: str, cells: pd.Series[str]) -> str:
     return f"{source}, row {cells.index[0]}, column {name!r}, holds {cells.iloc[0]!r}"
 
 
-def _decimal_mark(texts: Mapping[str, "pd.Series[str]"], source: str, separator: str) -> str:
+def _decimal_mark(texts: Mapping[str, pd.Series[str]], source: str, separator: str) -> str:
     """The mark that some cell shows to be the decimal one. A cell such as 1,234 shows nothing."""
     proof: dict[str, str] = {}
     doubt: dict[str, str] = {}
@@ -87,7 +87,7 @@ def parse_numbers(table: pd.DataFrame, source: str, separator: str, decimal: str
     return pd.DataFrame(numbers, index=table.index)
 
 
-def clock_seconds(column: "pd.Series[Any]", unit: str, source: str) -> "pd.Series[float] | None":
+def clock_seconds(column: pd.Series[Any], unit: str, source: str) -> pd.Series[float] | None:
     """Times of day, stamps or durations, as text or as a spreadsheet's cells. None if they are plain numbers."""
     cells = column.dropna()
     if column.dtype.kind in "fiub" or not len(cells):
@@ -113,7 +113,7 @@ def clock_seconds(column: "pd.Series[Any]", unit: str, source: str) -> "pd.Serie
     return (stamps - stamps.min().floor("D")).dt.total_seconds().reindex(column.index)
 
 
-def as_labels(column: "pd.Series[Any]", *, whole: bool) -> "pd.Series[Any]":
+def as_labels(column: pd.Series[Any], *, whole: bool) -> pd.Series[Any]:
     """Numbers where that loses nothing, so that a file and a DataFrame label alike. With `whole`, only integers."""
     if column.dtype.kind == "f":  # only empty rows may have made it so
         return column.astype(np.int64) if (column % 1 == 0).all() and column.abs().max() < 2**53 else column

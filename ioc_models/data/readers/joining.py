@@ -30,7 +30,7 @@ def labels_in(path: Path, pattern: str) -> dict[str, str]:
     return dict(zip(parts[1::2], found.groups()))
 
 
-def joined_labels(parts: "Sequence[pd.Series[Any]]") -> "pd.Series[str]":
+def joined_labels(parts: Sequence[pd.Series[Any]]) -> pd.Series[str]:
     first, *rest = (part.astype(str).str.replace("/", "\\/", regex=False) for part in parts)
     return first.str.cat(pd.concat(rest, axis=1), sep="/")
 

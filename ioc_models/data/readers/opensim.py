@@ -28,7 +28,7 @@ def in_degrees(preamble: str, path: Path) -> bool | None:
     return True if old and path.suffix.lower() == ".mot" else None
 
 
-def flagged_factor(values: "pd.Series[float]", degrees: bool, angles: Mapping[str, bool], source: str) -> float:
+def flagged_factor(values: pd.Series[float], degrees: bool, angles: Mapping[str, bool], source: str) -> float:
     """`angles` are the file's known angles (true) and their rates. The flag does not say which other columns are."""
     name, largest = str(values.name), values.abs().max()
     beyond_a_turn = largest > 2 * np.pi + 0.1

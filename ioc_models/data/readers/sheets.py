@@ -148,7 +148,7 @@ def read_text(
     wrong = filled[:, len(header) :].any(axis=1) | ((separator == " ") & filled[:, 0] & ~filled[:, len(header) - 1])
     if wrong.any():
         raise DataError(
-            f"{path}, row {body.index[wrong.argmax()]}, does not have the header's {len(header)} cells. "
+            f"{path}, row {body.index[int(wrong.argmax())]}, does not have the header's {len(header)} cells. "
             "Look for a missing cell, or for a decimal comma in a file that commas separate."
         )
     return Sheet(list(header), body.iloc[:, : len(header)], separator, "\n".join(lines[:skipped]))

@@ -1,7 +1,7 @@
 """An NLP as CasADi functions: filled from NumPy for IPOPT, and as a graph for solvers that derive it themselves."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ioc_solvers.arrays import Array
 from ioc_solvers.backends.scaled import ScaledNlp
 
-_Output: TypeAlias = tuple[ca.Sparsity, Callable[..., Array | float]]
+type _Output = tuple[ca.Sparsity, Callable[..., Array | float]]
 
 
 class _NumpyFunction(ca.Callback):
