@@ -63,7 +63,7 @@ class Fit:
     def values(self) -> pd.Series[float]:
         """One complete set of values that explains the data."""
         unknowns = self.verified.problem.unknowns
-        return pd.Series(unknowns.to_original @ self.verified.point.values, unknowns.names, dtype=float, name="value")
+        return pd.Series(unknowns.to_original @ self.verified.point.values, unknowns.names, name="value").astype(float)
 
     @property
     def estimates(self) -> pd.Series[float]:

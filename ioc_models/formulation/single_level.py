@@ -42,8 +42,8 @@ class SingleLevel:
         ]
         effects = np.zeros(len(start.values))
         for batch, state, system in zip(problem.batches, start.states, systems):
-            derivative = kkt_derivative(batch, state)
-            scaled = np.abs(derivative[:, : batch.shared] * system.equation_factor[:, None]).max(axis=2)
+            derivative = kkt_derivative(batch, state)[:, : batch.shared] * system.equation_factor[:, None]
+            scaled = np.abs(derivative).max(axis=2)
             effects = np.fmax(effects, largest(batch.spread_out(scaled, np.arange(len(batch)), len(effects)).T))
         # A linear unknown near zero is scaled by the change that would show in the optimality conditions.
         size = problem.unknowns.sizes(start.values)

@@ -86,8 +86,8 @@ class Polyhedron:
         trial, row = np.nonzero(state.iterates.active & family.inequality & state.solved[:, None])
         slopes = batch.spread_out(rates[trial, :, row], trial, size) * self._problem.unknowns.linear
         multipliers, changed = state.iterates.multipliers[trial, row], np.zeros(len(batch), bool)
-        room = (self.ranges(np.arange(size)) - values[:, None]).clip(-1e30, 1e30)
-        falls = np.minimum(slopes * room[:, 0], slopes * room[:, 1]).sum(axis=1)
+        down, up = (self.ranges(np.arange(size)).T - values).clip(-1e30, 1e30)
+        falls = slopes.clip(min=0) @ down + slopes.clip(max=0) @ up
         pending, shown = (
             np.flatnonzero(multipliers + _INSIDE * falls < 0),
             sampler.values(state.iterates.x, state.parameters),

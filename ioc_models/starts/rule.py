@@ -79,7 +79,7 @@ class SearchState:
         return self.problem.experiments[0].frame.copy()
 
     def _named(self, values: Array) -> pd.Series[float]:
-        return pd.Series(self.problem.unknowns.to_original @ values, self.names, dtype=float)
+        return pd.Series(self.problem.unknowns.to_original @ values, self.names).astype(float)
 
     @property
     def least_loss(self) -> float:

@@ -65,7 +65,8 @@ class Smoothing:
         """What the cost's size adds to the derivative of the KKT conditions: (batch, parameters, size + rows)."""
         pull = self.tether.at(self.family.assembly, at.x)[1] if self.tether else np.zeros_like(at.x)
         slack = np.where(self.family.inequality, self.barrier / at.multipliers, 0.0)
-        return np.asarray(self.sizes[:, None] * np.concatenate([pull, slack], axis=1)[:, None])
+        both = np.concatenate([pull, slack], axis=1)
+        return np.asarray(np.einsum("p,bk->bpk", self.sizes, both))
 
 
 class _Point(NamedTuple):
@@ -172,7 +173,7 @@ def interior_point(
     problem, family, count = _Problem(smoothing, scale, parameters), smoothing.family, len(parameters)
     which, size = problem.which, family.size
     x, multipliers, every = problem.inside(start.x), start.multipliers * start.active, np.ones_like(start.active)
-    multipliers[:, which] = np.maximum(multipliers[:, which], 0)
+    multipliers[:, which] = multipliers[:, which].clip(min=0)
     system = problem.system(x, multipliers)
     slack, multipliers[:, which] = problem.centred(system, start.multipliers * start.active)
     shift, concave, failed = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)

@@ -37,8 +37,8 @@ class KktSystem:
             # The curvature of x log x is infinite on its bound, and would make all the rest look flat.
             edge = np.zeros(hessian.shape, bool)
             edge[:, family.hessian_diagonal] = np.minimum(x - family.lower, family.upper - x) < 1e-12 * scale
-            cap = 1e4 * positive_or(np.maximum(magnitude, largest(hessian * ~edge)), np.inf)
-            hessian = np.where(edge, np.minimum(hessian, cap[:, None]), hessian)
+            cap = 1e4 * positive_or(np.maximum(magnitude, largest(hessian * ~edge)), np.inf)[:, None]
+            hessian = np.where(edge, np.minimum(hessian, cap), hessian)
         magnitude = np.maximum(magnitude, largest(hessian))
         self.cost_scale = positive_or(magnitude)
         cost_scale, total = self.cost_scale[:, None], magnitude + derivatives.cost
