@@ -1,10 +1,12 @@
 """The weights under which the fitted vertices of linear programs stay optimal, which form a polyhedron."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from ioc_models.inner.sensitivity import kkt_derivative, summed, tangent_at
 from ioc_models.inner.solves import linearised, solve_all
@@ -17,11 +19,41 @@ from ioc_solvers.programs import linear_program, side_by_side, solve_programs
 
 _INSIDE = 1 - 1e-6  # of the way to a corner, where the fitted decisions tie with others
 _MOST_CORNERS = 12  # weights whose ends are averaged for the centre
+_FIRST_TRIALS = 25
 
 
 def is_inverse_linear_program(problem: InverseProblem) -> bool:
     linear = all(batch.direct.is_linear_program and not batch.estimated for batch in problem.batches)
     return bool(linear and problem.unknowns.linear.any() and not problem.restrictions.population)
+
+
+@dataclass(frozen=True, eq=False)
+class _Stationarity:
+    """effects · weights + normals · multipliers = sides, in every trial. The `signed` multipliers are not negative."""
+
+    effects: Any
+    normals: Any
+    sides: Array
+    signed: Array
+    trial_of_row: Array
+    trial_of_multiplier: Array
+
+    def of_trials(self, chosen: Array) -> _Stationarity:
+        rows, own = chosen[self.trial_of_row], chosen[self.trial_of_multiplier]
+        parts = self.effects[rows], self.normals[rows][:, own], self.sides[rows], self.signed[own]
+        return _Stationarity(*parts, self.trial_of_row[rows], self.trial_of_multiplier[own])
+
+    @cached_property
+    def _least_squares(self) -> Any:
+        return splu((self.normals.T @ self.normals + 1e-13 * sparse.eye_array(len(self.signed))).tocsc())
+
+    def faults(self, weights: Array) -> Array:
+        """By trial, under the least-squares multipliers. At a degenerate vertex, others may do better."""
+        left = self.sides - self.effects @ weights
+        multipliers, faults = self._least_squares.solve(self.normals.T @ left), np.zeros(self.trial_of_row[-1] + 1)
+        np.maximum.at(faults, self.trial_of_row, np.abs(left - self.normals @ multipliers))
+        np.maximum.at(faults, self.trial_of_multiplier, -multipliers * self.signed)
+        return faults
 
 
 class Polyhedron:
@@ -33,11 +65,13 @@ class Polyhedron:
     def __init__(self, problem: InverseProblem, point: Point, fixed: Array) -> None:
         self._problem, self._point, self._fixed = problem, point, fixed
         self._corners: dict[bytes, Array] = {}
+        # Few trials bound a corner, and the simplex method is superlinear in their number.
+        self._bounding = np.arange(sum(map(len, problem.batches))) < _FIRST_TRIALS
 
     @cached_property
-    def _program(self) -> tuple[Any, Array, Array, Array]:
+    def _stationarity(self) -> _Stationarity:
         problem, values = self._problem, self._point.values
-        effects, normals, sides, signed = [], [], [], []
+        effects, normals, sides, signed, sizes, counts = [], [], [], [], [], []
         for batch, state in zip(problem.batches, self._point.states):
             family, system, active = batch.family, linearised(batch, state).system, state.iterates.active.ravel()
             factor = system.equation_factor[:, : family.size]
@@ -50,24 +84,36 @@ class Polyhedron:
             )
             sides.append(effects[-1] @ values - (system.derivatives.gradient * factor).ravel())
             signed.append(np.tile(family.inequality, len(batch))[active])
-        rows, limits, inequality, bounds = allowed_weights(problem, values, list(self._fixed))
-        least = np.where(np.concatenate(signed), 0.0, -np.inf)
-        return (
-            sparse.block_array(
-                [[sparse.vstack(effects), sparse.block_diag(normals)], [sparse.csr_array(rows), None]], format="csr"
-            ),
-            np.concatenate([*sides, limits]),
-            np.append(np.zeros(sum(map(len, sides)), bool), inequality),
+            sizes.append(np.full(len(batch), family.size))
+            counts.append(state.iterates.active.sum(axis=1))
+        trials = [np.arange(len(self._bounding)).repeat(np.concatenate(each)) for each in (sizes, counts)]
+        matrices = sparse.vstack(effects, format="csr"), sparse.block_diag(normals, format="csr")
+        return _Stationarity(*matrices, np.concatenate(sides), np.concatenate(signed), *trials)
+
+    def _furthest(self, direction: Array, held: _Stationarity) -> Array:
+        rows, limits, inequality, bounds = allowed_weights(self._problem, self._point.values, list(self._fixed))
+        least = np.where(held.signed, 0.0, -np.inf)
+        found = linear_program(
+            np.append(-direction, np.zeros(len(least))),
+            sparse.block_array([[held.effects, held.normals], [sparse.csr_array(rows), None]], format="csr"),
+            np.append(held.sides, limits),
+            np.append(np.zeros(len(held.sides), bool), inequality),
             np.vstack([bounds, np.column_stack([least, np.full(len(least), np.inf)])]),
         )
+        return self._point.values if found is None else found[0][: len(direction)]
 
     def corner(self, direction: Array) -> Array:
         """The point that lies furthest in this direction."""
         direction = direction / np.abs(direction).max()
-        if (key := (direction.round(9) + 0.0).tobytes()) not in self._corners:
-            cost = np.append(-direction, np.zeros(len(self._program[-1]) - len(direction)))
-            found = linear_program(cost, *self._program)
-            self._corners[key] = self._point.values if found is None else found[0][: len(direction)]
+        key = (direction.round(9) + 0.0).tobytes()
+        while key not in self._corners:
+            corner = self._furthest(direction, self._stationarity.of_trials(self._bounding))
+            faults = np.zeros(1) if self._bounding.all() else self._stationarity.faults(corner) * ~self._bounding
+            worst = np.argsort(-faults)[: max(self._bounding.sum() // 4, 1)]
+            if faults[worst[0]] > 1e-9:
+                self._bounding[worst[faults[worst] > 1e-9]] = True
+            else:
+                self._corners[key] = corner
         return self._corners[key]
 
     def ranges(self, positions: Array) -> Array:

@@ -216,7 +216,7 @@ class Driver:
         except CoarseMeshError:
             problem, directs = first.problem, [experiment.direct.halved() for experiment in first.problem.experiments]
             self._record.note("finer mesh", " and ".join(str(direct.mesh) for direct in directs))
-            problem = regridded_problem(problem, problem.guess, directs)
+            problem, self._unsolved = regridded_problem(problem, problem.guess, directs), None
             return self.run(FirstStarts(problem), start and at_recordings(problem, start.values))
         except TimeLimitError:
             latest = few.incumbent.descent.here if few.incumbent else self._unsolved or start or first.closed_form

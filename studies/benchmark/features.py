@@ -5,47 +5,24 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 import ioc_models as ioc
-from studies import arms, force_sharing, muscles
-from studies.problems import BOUNDED_CARTPOLE, CAR, CARTPOLE, OSCILLATOR, noisy
+from studies import arms, muscles
+from studies.problems import BOUNDED_CARTPOLE, CAR, CARTPOLE, noisy
 
 METHODS = {"default": None, "KKTResidual": ioc.KKTResidual(), "OneLevel": ioc.OneLevel(), "Bilevel": ioc.Bilevel()}
 
 
-def _tiled(problem, trials):
+def tiled(problem, trials):
     """Twenty different trials, repeated with noise of their own."""
     clean = problem.with_trials(min(trials, 20)).simulate()
     copies = [clean.assign(trial=clean["trial"] + 20 * k) for k in range(max(trials // 20, 1))]
     return noisy(pd.concat(copies, ignore_index=True), problem.columns, 0.02, 0)
 
 
-def trials(folder, count):
-    data = _tiled(CARTPOLE, count)
-    return lambda: ioc.fit(CARTPOLE.model(), data)
-
-
-def steps(folder, count):
-    problem = replace(OSCILLATOR, steps=count)
-    data = noisy(problem.simulate(), problem.columns, 0.02, 0)
-    return lambda: ioc.fit(problem.model(), data)
-
-
-def rows(folder, count, method):
-    points = force_sharing.main_points(100)
-    data = noisy(
-        points.iloc[np.random.default_rng(0).integers(len(points), size=count)].reset_index(drop=True),
-        force_sharing.NAMES,
-        0.02,
-        0,
-    )
-    return lambda: ioc.fit(force_sharing.model(ioc.Polynomial(4)), data, method)
-
-
 def car(folder, count, what):
-    model, data = CAR.model(), _tiled(CAR, count)
+    model, data = CAR.model(), tiled(CAR, count)
     fit, new = ioc.fit(model, data), CAR.with_trials(count, seed=1).simulate()
     fit.save(folder / "fit.ioc")
     data.to_csv(folder / "data.csv", index=False)
@@ -68,7 +45,6 @@ def car(folder, count, what):
         "bootstrap, 50 refits": lambda: ioc.bootstrap(fit, 50),
         "cross-validate": lambda: ioc.cross_validate(fit),
         "Pyomo export": lambda: ioc.to_pyomo(CAR.model(), data),
-        "read CSV": lambda: ioc.read(folder / "data.csv", model),
         "save": lambda: fit.save(folder / "fit.ioc"),
         "load": lambda: ioc.load(folder / "fit.ioc"),
         "report": lambda: fit.report(folder / "report.html"),
@@ -84,7 +60,7 @@ def projection(folder, count):
 
 
 def bounded(folder, count):
-    data = _tiled(replace(BOUNDED_CARTPOLE, starts=BOUNDED_CARTPOLE.starts * 2), count)
+    data = tiled(replace(BOUNDED_CARTPOLE, starts=BOUNDED_CARTPOLE.starts * 2), count)
     return lambda: ioc.fit(BOUNDED_CARTPOLE.model(), data)
 
 
@@ -110,8 +86,16 @@ def pyomo_import(folder, count):
 
 
 def two_workers(folder, jobs):
-    fit = ioc.fit(CARTPOLE.model(), _tiled(CARTPOLE, 20))
+    fit = ioc.fit(CARTPOLE.model(), tiled(CARTPOLE, 20))
     return lambda: ioc.bootstrap(fit, 600, n_jobs=jobs)
+
+
+def starts_at_once(folder, jobs):
+    """A cost is left out, so that no start leaves only noise and the search goes on."""
+    data = swing_ups(16)
+    return lambda: ioc.fit(
+        swing(costs=("miss", "effort")), data, ioc.Search([ioc.starts.Scatter((0.6, 1.5) * 2)]), n_jobs=jobs
+    )
 
 
 CAR_CALLS = [
@@ -125,7 +109,6 @@ CAR_CALLS = [
     "bootstrap, 50 refits",
     "cross-validate",
     "Pyomo export",
-    "read CSV",
     "save",
     "load",
     "report",
@@ -138,10 +121,6 @@ FEATURES = {
     "fit, muscle sharing (ten times the rows)": (muscle_sharing, (6, 60)),
     "Pyomo import (1,000 and 10,000 constraints)": (pyomo_import, (1000, 10_000)),
     "bootstrap, 600 refits (1 and 2 workers)": (two_workers, (1, 2)),
-}
-SCALING = {
-    "cart-pole trials": (trials, (10, 100, 1000)),
-    "oscillator steps": (steps, (40, 400, 4000)),
-    "NOP rows": (partial(rows, method=ioc.NOP()), (1000, 10_000, 100_000)),
-    "ANIO rows": (partial(rows, method=ioc.ANIO()), (10_000, 100_000, 1_000_000)),
+    "fit from random starts (1 and 2 workers)": (starts_at_once, (1, 2)),
+    **READERS,
 }

@@ -65,7 +65,7 @@ def switching(folder, count):
 
 def linear_program(folder, count):
     program = programs.RandomProgram(0)
-    data = noisy(program.rows(10 * count), program.x, 0.02, 0)
+    data = noisy(program.rows(count), program.x, 0.02, 0)
     return lambda: ioc.fit(program.model(), data)
 
 
@@ -80,6 +80,5 @@ MODELS = {
         "a varying given": following,
         "a receding horizon": partial(following, transcription=ioc.Discrete(0.2, horizon=10)),
         "stages, with an unknown switch": switching,
-        "a linear program (ten times the rows)": linear_program,
     }.items()
 }

@@ -45,7 +45,7 @@ def race(prepare, *arguments):
 def alone(prepare, folder, size):
     try:
         first, best, _ = timed(prepare(folder, size))
-    except ioc.SolverError as error:  # an optional back end
+    except (ioc.SolverError, ImportError) as error:  # an optional part
         print(error)
         return {}
     return {"first call": first, "seconds": best, "peak MB": round(peak_megabytes())}

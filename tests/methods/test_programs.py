@@ -194,3 +194,12 @@ def test_a_linear_program_solves_as_scipy_does():
     rows = program.rows(5)
     solved = ioc.solve(program.model(), program.truth, rows.drop(columns=program.x))
     np.testing.assert_allclose(solved[program.x], rows[program.x], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ranges_from_the_bounding_trials_are_those_of_all(seed, monkeypatch):
+    program = programs.RandomProgram(seed)
+    data = program.rows(90)
+    lazy = ioc.fit(program.model(), data).intervals()
+    monkeypatch.setattr("ioc_models.outer.polyhedra._FIRST_TRIALS", 90)
+    np.testing.assert_allclose(lazy, ioc.fit(program.model(), data).intervals(), atol=1e-6)

@@ -170,3 +170,14 @@ def test_a_start_whose_process_dies_is_not_lost(monkeypatch):
 def test_unusable_n_jobs_are_refused(n_jobs, method):
     with pytest.raises(ioc.ModelError, match="n_jobs"):
         ioc.fit(wave(), waves(), method, n_jobs=n_jobs)
+
+
+def test_a_problem_without_a_minimum_on_any_mesh_is_refused():
+    m = ioc.Trajectory(duration=1.0)
+    x, u = m.state("x"), m.control("u")
+    m.dynamics(x, u)
+    m.match(m.at_start(x))
+    m.minimize(m.integral(m.unknown("w", 0, 1) * x**2 - u**2))
+    time = np.linspace(0, 1, 21)
+    with pytest.raises(ioc.FitError, match="minimum"):
+        ioc.fit(m, pd.DataFrame({"time": time, "x": np.exp(-time)}), ioc.Search(budget=3))
