@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from studies import output
-from studies.benchmark.features import FEATURES, SCALING
+from studies.benchmark.features import FEATURES
 from studies.benchmark.models import MODELS
 from studies.benchmark.races import RACES
+from studies.benchmark.scaling import SCALING
 from studies.benchmark.timing import alone, race
 
 

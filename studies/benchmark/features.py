@@ -9,6 +9,8 @@ import pandas as pd
 
 import ioc_models as ioc
 from studies import arms, muscles
+from studies.benchmark.models import swing, swing_ups
+from studies.benchmark.readers import READERS
 from studies.problems import BOUNDED_CARTPOLE, CAR, CARTPOLE, noisy
 
 METHODS = {"default": None, "KKTResidual": ioc.KKTResidual(), "OneLevel": ioc.OneLevel(), "Bilevel": ioc.Bilevel()}
