@@ -6,7 +6,7 @@ The equalities give way a little, so that an instance that is just infeasible st
 Slacks are eliminated, so each step is one KKT system with the family's own band.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,8 +90,17 @@ class _Problem:
         self.give = self._give
         self.relaxation: Array = np.zeros((len(parameters), 0))
 
-    def system(self, x: Array, multipliers: Array) -> KktSystem:
-        at = self.family.assembly.derivatives(x, self.parameters, multipliers)
+    def system(self, x: Array, multipliers: Array, moved: Array | None = None) -> KktSystem:
+        """`moved` flags the only instances whose derivatives have changed since the last call."""
+        if moved is None:
+            at = self._evaluated = self.family.assembly.derivatives(x, self.parameters, multipliers)
+        else:
+            at, new = (
+                self._evaluated,
+                self.family.assembly.derivatives(x[moved], self.parameters[moved], multipliers[moved]),
+            )
+            for part in fields(at):
+                getattr(at, part.name)[moved] = getattr(new, part.name)
         if self.tether:
             value, gradient = self.tether.at(self.family.assembly, x)
             hessian = at.hessian + self.size * self.tether.hessian
@@ -177,9 +186,9 @@ def interior_point(
     system = problem.system(x, multipliers)
     slack, multipliers[:, which] = problem.centred(system, start.multipliers * start.active)
     shift, concave, failed = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
-    converged, last = failed, None
+    converged, last, moved = failed, None, None
     for iteration in range(iterations):
-        system = problem.system(x, multipliers) if iteration else system
+        system = problem.system(x, multipliers, moved) if iteration else system
         duals = multipliers[:, which]
         ratio = slack / duals
         softness = problem.give.copy()
@@ -201,6 +210,12 @@ def interior_point(
         step_size = largest(step / scale)
         centred = np.maximum(largest(slack_step / slack), largest(dual_step[:, which] / duals)) < _CENTRED
         converged = centred & (step_size <= tolerance) & ~failed
+        # While a few stragglers go on, the others wait with their last step.
+        moved = ~(converged | failed)
+        if 0 < 2 * moved.sum() <= count:
+            solution[~moved], slack_step[~moved] = 0.0, 0.0
+        else:
+            moved = None
         lengths = longest_step(slack, slack_step) * ~failed
         searched = np.flatnonzero(((step_size * lengths > _TRUSTED) | (shift > 0)) & ~converged & ~failed)
         if searched.size:
