@@ -23,6 +23,7 @@ _METHODS = {
     "default": None,
     "anio": ioc.ANIO(),
     "nop": ioc.NOP(),
+    "suboptimality": ioc.Suboptimality(),
     "kkt": ioc.KKTResidual(),
     "one-level": ioc.OneLevel(),
     "bilevel": ioc.Bilevel(),

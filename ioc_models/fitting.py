@@ -17,14 +17,15 @@ from ioc_models.declaration.trajectory import model_of
 from ioc_models.errors import DataError, FitError, ModelError
 from ioc_models.formulation.protocol import Formulation
 from ioc_models.kkt_residual.shape_rules import ShapeRules, with_shape_rules
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.methods.additive import ANIO
 from ioc_models.methods.custom import Custom
-from ioc_models.methods.grids import converged
+from ioc_models.methods.finishing import finished
 from ioc_models.methods.kkt_residual import KKTResidual
 from ioc_models.methods.method import Callback, Estimate, Job, Method
 from ioc_models.methods.search import Search
 from ioc_models.methods.settling import settled
+from ioc_models.methods.suboptimality import Suboptimality
 from ioc_models.problem.binding import Noise, bind
 from ioc_models.problem.losses import Loss
 from ioc_models.problem.pooling import for_new_groups, is_pooled
@@ -33,7 +34,7 @@ from ioc_models.result import Fit
 from ioc_models.starts.branches import on_best_branch
 from ioc_models.starts.differences import with_central_guesses
 from ioc_models.starts.first import FirstStarts
-from ioc_models.starts.given import Start, point_of, values_from
+from ioc_models.starts.given import Start, as_start, point_of, values_from
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.starts.rule import Proposal, Rule, SearchState
 from ioc_models.starts.transfer import carried
@@ -94,21 +95,15 @@ def _workers(n_jobs: int | None, method: Method) -> int:
 def _started(job: Job, start: AnyStart) -> Job:
     if callable(start):
         proposed = start(SearchState(job.first, np.random.default_rng(0)))
-        single = isinstance(proposed, Mapping | pd.Series | pd.DataFrame | Start | Fit) or not isinstance(
-            proposed, Iterable
-        )
+        single = as_start(proposed) or not isinstance(proposed, Iterable)
         start = proposed if single else next(iter(proposed), None)  # type: ignore[assignment]
     if isinstance(start, Fit):
         values = values_from(job.first, start.values.to_dict(), strict=False)
         job.start, job.warm = carried(job.problem, values, start.verified.problem, start.verified.point), True
     elif isinstance(start, Proposal):
         job.start = start.point
-    elif isinstance(start, Start):
-        job.start = point_of(job.first, start)
-    elif isinstance(start, pd.DataFrame):
-        job.start = point_of(job.first, Start(trajectories=start))
-    elif isinstance(start, Mapping | pd.Series):
-        job.start = point_of(job.first, Start(start))
+    elif given := as_start(start):
+        job.start = point_of(job.first, given)
     elif start is not None:
         raise ModelError(
             "start takes a Fit, a mapping from names to values, a table of trajectories, an ioc.Start or a rule, "
@@ -155,13 +150,13 @@ def _within(job: Job, earlier: Fit) -> Job:
     problem, values = for_new_groups(job.problem, fitted, earlier.verified.point.values)
     # The population is weighed against the noise that its own fit found.
     problem = replace(problem.with_noise(problem.noise | fitted.noise), stated_noise=frozenset(problem.noise))
-    return replace(job, first=FirstStarts(problem), start=at_recordings(problem, values))
+    return replace(job, first=FirstStarts(problem), start=with_best_multipliers(problem, values))
 
 
 def estimated(job: Job, method: Method) -> Estimate:
     try:
         with job.record.limited():
-            return converged(job, method)
+            return finished(job, method)
     except TimeLimitError:
         return Estimate(job.problem, job.latest or job.start or job.first.closed_form, False, True, timed_out=True)
 
@@ -240,7 +235,9 @@ def fit(
     estimator, record = as_method(method), Record(time_limit or np.inf)
     if trust and (start is None or not isinstance(estimator, Search)):
         raise ModelError("trust=True needs start= and the default method. The other methods never search.")
-    if callback and (isinstance(estimator, ANIO | KKTResidual) or (isinstance(estimator, Search) and not solver)):
+    if callback and (
+        isinstance(estimator, ANIO | KKTResidual | Suboptimality) or (isinstance(estimator, Search) and not solver)
+    ):
         raise ModelError("callback= follows an NLP solver, and this method runs none. Use ioc.OneLevel(), for example.")
     workers = _workers(n_jobs, estimator)
     with record.displayed():

@@ -41,6 +41,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def _rows(labels: list[Any]) -> str:
+    return f"row{'s' * (len(labels) > 1)} {listed(labels)}"
+
+
 class Fit:
     """Estimates with the evidence for them. `ioc.fit` and `ioc.load` make one."""
 
@@ -84,8 +88,16 @@ class Fit:
     @property
     @entry_point()
     def shares(self) -> pd.Series[float]:
-        """Each weighted cost's part of the total on the fitted trials, which no change of units alters."""
-        return shares_of(self.verified)[0]
+        """Each weighted cost's part of the total on the fitted trials, which no change of units alters.
+
+        One that differs among the values that fit equally well is NaN.
+        """
+        shares, open_ = shares_of(self.verified)[0], self.verified.information.open
+        if not (open_.size and len(shares) and self.ok):
+            return shares
+        with entry_point():
+            slopes = share_slopes(self.verified)
+        return shares.mask((np.abs(slopes @ open_) > 1e-3 * (np.abs(slopes) @ np.abs(open_)) + 1e-12).any(axis=1))
 
     @property
     def outliers(self) -> pd.DataFrame:
@@ -137,24 +149,26 @@ class Fit:
             table[:, [name in undetermined for name in names]] = np.nan
         ambiguous = self._ranges.changing_rows(solved, names) if self._ranges else np.zeros(len(table), bool)
         table[ambiguous & check] = np.nan
-        frame = written(solved.experiment, names, table)
+        frame, beyond = written(solved.experiment, names, table), predictor.beyond_reach(solved)
         if self._ranges:
             frame.attrs["ambiguous"] = rows = frame.index[ambiguous].tolist()
             if rows and check:
                 message = (
-                    f"Rows {listed(rows)} are NaN, since they change among the values that fit equally well. They are "
-                    'listed in .attrs["ambiguous"], and check=False predicts them from the centre of those values.'
+                    f"The prediction is NaN where it changes among the values that fit equally well: in {_rows(rows)}. "
+                    '.attrs["ambiguous"] lists them, and check=False predicts them from the centre of those values.'
                 )
                 warnings.warn(message, TrustWarning, stacklevel=3)
         frame = with_chosen_times(solved.experiment, frame) if on_grid else frame
         if self.verified.problem.unknowns.free_forms:
-            frame.attrs["outside"] = outside = frame.index[self.terms.outside(frame).to_numpy()].tolist()
+            beyond |= self.terms.outside(frame).to_numpy()
+        if beyond.any() or self.verified.problem.unknowns.free_forms:
+            frame.attrs["outside"] = outside = frame.index[beyond].tolist()
             if outside and check:
                 message = (
-                    f"Rows {listed(outside)} are predicted outside the range of the fitted data, "
-                    "where the cost is a guess."
+                    f"The prediction lies outside the range of the fitted data in {_rows(outside)}, where a free-form "
+                    'cost, or a limit that those data never reached, is a guess. .attrs["outside"] lists them.'
                 )
-                warnings.warn(f"{message} fit.terms.outside(prediction) flags them.", TrustWarning, stacklevel=3)
+                warnings.warn(message, TrustWarning, stacklevel=3)
         return frame
 
     def _comparable(self, truth: Mapping[str, float]) -> pd.Series[float]:
@@ -193,9 +207,7 @@ class Fit:
     def share_intervals(self, level: float = 0.95, *, by: str | None = None) -> pd.DataFrame:
         """Confidence intervals of the `shares`, with the groups of `intervals`."""
         shares, groups = self.shares, self._groups(by)
-        slopes, open_ = share_slopes(self.verified), self.verified.information.open
-        half = uncertainty_of(self.verified, groups, slopes).half_width(level)
-        half[(np.abs(slopes @ open_) > 1e-3 * (np.abs(slopes) @ np.abs(open_)) + 1e-12).any(axis=1)] = np.nan
+        half = uncertainty_of(self.verified, groups, share_slopes(self.verified)).half_width(level)
         return pd.DataFrame({"lower": shares - half, "upper": shares + half}).clip(0, 1)
 
     @entry_point()
@@ -266,7 +278,7 @@ class Fit:
             profiles = [self.profile(name, level, by=by) for name in table.index]
             table = pd.DataFrame([(p.lower, p.upper) for p in profiles], table.index, table.columns)
         if uncertainty.caution and self.diagnostics.identifiability.rank:
-            warnings.warn(uncertainty.caution, TrustWarning, stacklevel=2)
+            warnings.warn(uncertainty.caution, TrustWarning, stacklevel=3)
         return table
 
     @entry_point()

@@ -11,7 +11,7 @@ from ioc_models.declaration.model import Model
 from ioc_models.errors import ModelError, listed
 from ioc_models.inner.sensitivity import sensitivity
 from ioc_models.inner.solves import solve_all
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.problem.binding import Noise
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.quadratic import Quadratic
@@ -46,7 +46,9 @@ class Objective:
         if last is not None and np.array_equal(own, last.values):
             return last, slopes
         point = last and solve_all(problem, problem.moved(last, own), thorough=False)
-        point = point if point and point.solved else solve_all(problem, at_recordings(problem, own), thorough=False)
+        point = (
+            point if point and point.solved else solve_all(problem, with_best_multipliers(problem, own), thorough=False)
+        )
         self._last = point if point.solved else last
         return point, slopes
 

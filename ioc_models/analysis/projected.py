@@ -15,7 +15,7 @@ from ioc_models.declaration.transcriptions import PolynomialPath
 from ioc_models.inner.sensitivity import sensitivity
 from ioc_models.inner.solves import linearised
 from ioc_models.kkt_residual.identification_matrix import identification_factor, singular_weights, weight_positions
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.methods.method import Job
 from ioc_models.methods.projection import Projection
 from ioc_models.problem.inverse import InverseProblem, Point
@@ -129,7 +129,7 @@ def _first_order_distance(problem: InverseProblem, point: Point, lengths: Array)
 
 def _at_singular_weights(job: Job) -> tuple[Point, Singularity]:
     problem = job.problem
-    point = at_recordings(job.problem, singular_weights(problem, job.first.closed_form.values, scaled=True)[0])
+    point = with_best_multipliers(job.problem, singular_weights(problem, job.first.closed_form.values, scaled=True)[0])
     factor = identification_factor(problem, point)
     lengths = positive_or(np.linalg.norm(factor, axis=0))
     singular = np.linalg.svd(np.nan_to_num(factor / lengths), compute_uv=False)

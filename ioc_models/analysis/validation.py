@@ -25,6 +25,7 @@ from ioc_models.result import Fit
 from ioc_models.results.prediction import Predictor, predicted_columns
 from ioc_models.results.solved import Solved, written
 from ioc_solvers import Array
+from ioc_solvers.arrays import whole_turns
 
 type Score = Callable[[pd.DataFrame, pd.DataFrame], float] | None
 _FITTED = "fitted"
@@ -104,7 +105,7 @@ def _plain_errors(
         experiment, order = problem.experiments[number], np.argsort(recording.rows)
         gaps = pd.DataFrame(values - recording.values, columns=list(recording.columns))
         angles = gaps.columns.intersection(list(experiment.direct.declaration.angles))
-        gaps[angles] -= 2 * np.pi * np.round(gaps[angles] / (2 * np.pi))
+        gaps[angles] -= whole_turns(gaps[angles].to_numpy())
         errors.append(gaps)
         observed.append(experiment.frame.iloc[recording.rows[order]])
         predicted.append(written(replace(experiment, frame=observed[-1]), recording.columns, values[order]))
@@ -256,11 +257,11 @@ def _validated(
 def _ranked(
     fits: Mapping[Any, Fit],
     by: str | None,
-    folds: int | None = None,
-    score: Score = None,
-    within: str | None = None,
-    seed: int = 0,
-    n_jobs: int | None = None,
+    folds: int | None,
+    score: Score,
+    within: str | None,
+    seed: int,
+    n_jobs: int | None,
 ) -> pd.DataFrame:
     rows, trusted = {}, [fit for fit in fits.values() if fit.ok]
     shared = _folds(trusted, by, folds, within, seed) if trusted else None
@@ -282,17 +283,34 @@ def select(
     *,
     method: Any = None,
     noise: Any = None,
-    **options: Any,
+    folds: int | None = None,
+    score: Score = None,
+    within: str | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Rank models, such as sets of costs or degrees of a basis, by held-out error. Options are `cross_validate`'s."""
+    """Rank models, such as sets of costs or degrees of a basis, by held-out error, as `cross_validate` finds it."""
     return _ranked(
         {name: fitting.fit(model, data, method, noise=noise, check=False) for name, model in models.items()},
         by,
-        **options,
+        folds,
+        score,
+        within,
+        seed,
+        n_jobs,
     )
 
 
-def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -> pd.DataFrame:
+def compare_pooling(
+    fit: Fit,
+    per: str,
+    by: str | None = None,
+    *,
+    folds: int | None = None,
+    score: Score = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
     """Held-out error of one set of weights for all, against one for each value of the label column `per`."""
     problem = fit.verified.problem
     if problem.unknowns.free_forms or not problem.unknowns.linear.any():
@@ -309,5 +327,4 @@ def compare_pooling(fit: Fit, per: str, by: str | None = None, **options: Any) -
             )
             pairs.append((model_of(replace(declaration, symbols=symbols)), experiment.frame))
         fits[title] = fitting.fit(pairs, method=method_of(fit), noise=_stated(problem), loss=problem.loss, check=False)  # type: ignore[arg-type]
-    options["within"] = per
-    return _ranked(fits, by, **options)
+    return _ranked(fits, by, folds, score, per, seed, n_jobs)

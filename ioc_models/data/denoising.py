@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solveh_banded
 
+from ioc_models.data.outliers import DEVIATIONS_PER_MEDIAN
 from ioc_models.data.recording import Recording
 from ioc_solvers import Array
 
@@ -29,7 +30,7 @@ def _denoised(values: Array, times: Array, trial: Array) -> Array:
     rough = np.einsum("ij,ij->i", probes, np.lib.stride_tricks.sliding_window_view(values, _NOISE_ORDER + 1))[
         probes.any(axis=1)
     ]
-    noise = 1.4826 * np.median(np.abs(rough)) if rough.size else 0.0
+    noise = DEVIATIONS_PER_MEDIAN * np.median(np.abs(rough)) if rough.size else 0.0
     if not noise > _CLEAN * values.std():
         return values
     rows, order = _differences(times, trial, _PENALTY_ORDER), _PENALTY_ORDER
@@ -57,9 +58,9 @@ def denoised(recording: Recording) -> Recording:
     return replace(recording, values=table)
 
 
-def sweeps(recording: Recording, trials: int = 4) -> float:
-    """How often the liveliest column or input of a few trials travels its whole range."""
-    some = recording.take(np.unique(np.linspace(0, len(recording) - 1, trials).astype(int)))
+def sweeps(recording: Recording) -> float:
+    """How often the liveliest column or input of four trials travels its whole range."""
+    some = recording.take(np.unique(np.linspace(0, len(recording) - 1, 4).astype(int)))
     some = replace(some, values=np.hstack([some.values, some.inputs]), outliers=None)
     most, firsts = 0.0, some.starts[:-1]
     for raw, smooth in zip(some.values.T, denoised(some).values.T):

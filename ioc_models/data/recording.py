@@ -133,7 +133,10 @@ def labels_of(frame: pd.DataFrame, position: int) -> tuple[Array, pd.Index[Any]]
 
 def sorted_by_time(frame: pd.DataFrame, found: dict[str, int]) -> tuple[pd.Index[Any], Array, Array, Array]:
     if "time" not in found:
-        raise DataError(f"A trajectory needs a column 'time'. The table has {listed(list(frame.columns), 12)}.")
+        raise DataError(
+            f"A trajectory needs a column 'time'. The table has {listed(list(frame.columns), 12)}. "
+            "Rename one with ioc.read(..., columns={name: 'time'}), or state the rate=."
+        )
     codes, labels = labels_of(frame, found["trial"]) if "trial" in found else (np.zeros(len(frame), int), pd.Index([0]))
     time = numbers(column_at(frame, found["time"]))
     if np.isnan(time).any():
@@ -220,8 +223,8 @@ def _timing(declaration: Declaration, labels: pd.Index[Any], starts: Array, time
             k = int(wrong.argmax())
             raise DataError(
                 f"Trial {labels.tolist()[np.searchsorted(starts, k, 'right') - 1]!r} has a sample {counts[k]:.4g} "
-                f"steps of {discrete.step:g} after its start. Check the step and the unit of time, or keep only the "
-                "samples at which the agent acts."
+                f"steps of {discrete.step:g} after its start. Check the step and the unit of time. Keep only the "
+                "samples at which the agent acts and, if the clock jitters, round their times to the step."
             )
     return np.clip(time / np.repeat(durations, lengths), 0, 1), durations
 

@@ -138,7 +138,7 @@ class BatchTerms:
     def misfit(self, x: Array) -> Array:
         """A variable for each trial, which a row holds at its mean loss."""
         batch, (kernel, variables, data) = self.batch, self._misfit_pattern(x)
-        cells = np.bincount(batch.recording.trial, (batch.inverse_noise > 0).sum(axis=1)).clip(1)[:, None]
+        cells = batch.cells_by_trial[:, None]
         start = batch.squares_by_trial(self.state)[:, None] / cells
         means = self.variables("misfit", range(1), start, -np.inf, np.inf, max(float(start.mean()), 1e-6))
         rows = self.program.rows("mean_loss" + self.suffix, [*self.trials, range(1)], 0.0, 0.0)

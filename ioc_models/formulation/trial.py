@@ -141,7 +141,9 @@ class Trial:
         )
         data = _data(self._parameters[: len(direct.parameters), 0], None, constants)
         data = ca.vertcat(data, ca.reshape(inputs, inputs.numel() // len(phases), len(phases)))
-        kernel = direct.sampler((column,), constants.shape[1])
+        kernel = direct.sampler(
+            (column,), lambda: direct.declaration.columns[column], data.shape[0] - len(direct.parameters)
+        )
         return _mapped(kernel.values.function, x, index, data)[1].T
 
     def require_optimal(self, x: ca.SX) -> None:

@@ -78,7 +78,7 @@ def solve_cold(batch: Batch, parameters: Array, *, refuse: bool = True, toleranc
         state = _with_dynamics(batch, start, tolerance)
     else:
         result = newton(family, batch.scale, parameters, start.iterates)
-        state = InnerState(parameters, result.iterates, result.solved, result.last)
+        state = InnerState.of(parameters, result)
         if not batch.direct.static:
             state = keep_cheaper(batch, state, _from_rest(batch, state))
         if not (batch.direct.static and result.convex.all()):
@@ -92,14 +92,14 @@ def _with_dynamics(batch: Batch, start: InnerState, tolerance: float) -> InnerSt
     result = newton(
         batch.family, batch.scale, start.parameters, start.iterates, tolerance=tolerance, patience=0, most_changes=0
     )
-    state = InnerState(start.parameters, result.iterates, result.solved, result.last)
+    state = InnerState.of(start.parameters, result)
     if (pending := np.flatnonzero(~state.solved)).size:
         found, near = filter_search(batch.family, start.parameters[pending], start.iterates.x[pending])
         if (pending := pending[near]).size:
             part, parameters = batch.take(pending), start.parameters[pending]
             part = replace(part, owner_scale=part.sizes_of_owners(found.x[near], parameters))
             state = state.with_trials(
-                pending, warm_solve(part, InnerState(parameters, found[near], ~near[near]), tolerance)
+                pending, warm_solve(part, InnerState(parameters, found[near], np.zeros(len(pending), bool)), tolerance)
             )
     for trial in np.flatnonzero(~state.solved)[:, None]:
         by_ipopt = by_solver(batch, start.take(trial), scaled=False)[0]
@@ -116,7 +116,7 @@ def _from_rest(batch: Batch, state: InnerState) -> InnerState:
     values[:, :, [owner.name in names for owner in direct.owners]] = sampled[batch.recording.starts[:-1], None]
     start = batch.family.start(direct.variables_from(values, state.parameters, batch.owner_scale))
     result = newton(batch.family, batch.scale, state.parameters, start, longest=_SHORT_STEP)
-    return InnerState(state.parameters, result.iterates, result.solved, result.last)
+    return InnerState.of(state.parameters, result)
 
 
 def _search(batch: Batch, state: InnerState, found: Array) -> InnerState:

@@ -54,7 +54,7 @@ def warm_solve(
         result = newton(
             batch.family, *problem, tolerance=tolerance, iterations=iterations, descend=descend, patience=patience
         )
-    found = InnerState(state.parameters, result.iterates, result.solved, result.last)
+    found = InnerState.of(state.parameters, result)
     if descend and found.solved.all():
         found.known_for(batch).last_step = result.last_step
     return found
@@ -71,7 +71,7 @@ def _briefly(batch: Batch, parameters: Array, start: Iterates, tolerance: float 
         patience=1,
         most_changes=_FEW_CHANGES,
     )
-    return InnerState(parameters, result.iterates, result.solved, result.last)
+    return InnerState.of(parameters, result)
 
 
 def _solve_large(batch: Batch, state: InnerState, tolerance: float) -> InnerState:

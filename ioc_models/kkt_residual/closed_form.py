@@ -15,7 +15,7 @@ from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.restrictions import Restrictions
 from ioc_models.problem.unknowns import ScaleGroup
 from ioc_solvers import Array
-from ioc_solvers.arrays import positive_or
+from ioc_solvers.arrays import or_infinity, positive_or
 from ioc_solvers.decompositions import free_directions, svd
 
 Normalisation = Literal["balanced", "declared"]
@@ -59,7 +59,7 @@ class _Infeasibility:
     def move(self, here: object, step: Step) -> tuple[tuple[Array, list[Array] | None], float]:
         values = step.values
         rows = self._rows(values)
-        return (values, rows), float(np.nan_to_num(sum(np.vdot(r, r) for r in rows), nan=np.inf, posinf=np.inf))
+        return (values, rows), or_infinity(sum(np.vdot(r, r) for r in rows))
 
 
 def constraint_unknowns(problem: InverseProblem, values: Array) -> Array:
@@ -84,7 +84,7 @@ class _Nonlinear:
 
     def move(self, here: Array, step: Step) -> tuple[Array, float]:
         values = step.values * step.factors
-        return values, float(np.nan_to_num(self.quadratic(values).loss, nan=np.inf, posinf=np.inf))
+        return values, or_infinity(self.quadratic(values).loss)
 
 
 def _effects(
@@ -221,5 +221,5 @@ def closed_form(
             descend(objective, s, s, held, Tolerances(1e-6, 1e-24), groups=groups, linear=unknowns.linear)
             for s in starts
         ]
-        values = min(results, key=lambda result: np.nan_to_num(result.loss, nan=np.inf)).values
+        values = min(results, key=lambda result: or_infinity(result.loss)).values
     return residual.point(values)

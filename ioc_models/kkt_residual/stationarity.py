@@ -187,6 +187,6 @@ class StationarityResidual:
         return Point(values, [part.state_at(values) for part in self.parts])
 
 
-def at_recordings(problem: InverseProblem, values: Array) -> Point:
+def with_best_multipliers(problem: InverseProblem, values: Array) -> Point:
     """The recorded trajectories, with the multipliers that suit these values."""
     return StationarityResidual(problem, problem.at_recordings(values)).point(values)

@@ -11,12 +11,13 @@ from ioc_models.errors import ModelError
 from ioc_models.formulation.program import RELAXATIONS
 from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.kkt_residual.shape_rules import Scaling, ShapeRules
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.methods.kkt_residual import KKTResidual, require_residual_applies
 from ioc_models.methods.method import Estimate, Job
 from ioc_models.methods.one_level import OneLevel, presolved
 from ioc_models.problem.geometry import linear_constraints
 from ioc_models.problem.inverse import InverseProblem
+from ioc_solvers.arrays import or_infinity
 
 
 def _require_linear_statics(problem: InverseProblem, name: str, instead: str) -> None:
@@ -102,13 +103,11 @@ class NOP:
         if self.random_starts:
             random = np.random.default_rng(self.seed)
             starts = (
-                at_recordings(job.problem, random.uniform(-1, 1, len(problem.unknowns)))
+                with_best_multipliers(job.problem, random.uniform(-1, 1, len(problem.unknowns)))
                 for _ in range(self.random_starts)
             )
             estimates = [one_level.solve(job, start, problem, "NOP from a random start") for start in starts]
-            return min(
-                estimates, key=lambda e: (e.failure is not None, np.nan_to_num(problem.loss_at(e.point), nan=np.inf))
-            )
+            return min(estimates, key=lambda e: (e.failure is not None, or_infinity(problem.loss_at(e.point))))
         if not self.presolve:
             return one_level.solve(job, one_level.given_start(job, problem), problem, "NOP")
         start, restrictions = presolved(job, problem, job.start or job.first.closed_form), problem.restrictions

@@ -71,7 +71,7 @@ def on_cheapest(problem: InverseProblem, point: Point) -> Point | None:
 class Bilevel:
     """With `cheapest`, the agent is held to the cheapest minimum that a search finds, not the one nearest the data.
 
-    That is the default except under shooting, where the search is a single slow solve.
+    That is the default except with states and controls, where the search is a single slow solve.
     `presolve` allows a choice among starts. `polish` allows Gauss-Newton steps after the solver, and that default.
     """
 

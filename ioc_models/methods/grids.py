@@ -1,46 +1,31 @@
-"""Runs a method until its answer no longer depends on the grid.
+"""Which agent a fit under RK4 stands for.
 
 RK4 steps stand for three agents: one on that very grid, one that holds its controls under the exact dynamics, and one
 in continuous time. The last is taken unless the data clearly favour a staircase.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
 from ioc_models.inner.explanation import clear_margin, leaves_only_noise
-from ioc_models.inner.solves import solve_all
 from ioc_models.methods.method import Estimate, Job, Method
-from ioc_models.methods.one_level import OneLevel
-from ioc_models.methods.refinement import (
-    UNSETTLED,
-    again,
-    continued,
-    meshes_of,
-    on_finer_meshes,
-    refinements,
-    searched_again,
-    was_misled,
-)
-from ioc_models.methods.search import Search, shrunk
+from ioc_models.methods.refinement import UNSETTLED, again, continued, meshes_of, on_finer_meshes, refinements
+from ioc_models.methods.search import Search
 from ioc_models.outer.distance import refine
-from ioc_models.outer.limits import release_unreached
-from ioc_models.outer.noise import NoiseLearning
 from ioc_models.problem.inverse import InverseProblem
 from ioc_models.problem.residuals import is_exact
 from ioc_models.problem.values import allowed
 from ioc_models.starts.differences import with_central_guesses
-from ioc_models.starts.driver import Stopping
 from ioc_models.starts.reconstruction import reconstructed
 from ioc_models.starts.transfer import on_grids
 from ioc_models.transcription.direct import DirectProblem
 from ioc_models.transcription.shooting import ShootingLayout
+from ioc_solvers.arrays import or_infinity
 from ioc_solvers.interrupts import TimeLimitError
 
 _BROKEN = 0.1  # an integration error, in spreads, beyond which RK4's fit is no start for any other
-_UNREFINED = "With polish=False, this is the answer on the first grid, which was not refined or compared with another."
 _ROUNDING, _AS_EXACT, _STALLED = 1e-20, 100.0, 0.2  # of the total squares, and ratios of losses
 
 
@@ -50,14 +35,14 @@ def _integration_error(estimate: Estimate) -> float:
         for batch, state in zip(estimate.problem.batches, estimate.point.states)
         if batch.direct.undecided_steps and isinstance(batch.direct.layout, ShootingLayout)
     ]
-    return float(np.nan_to_num(np.max(errors, initial=0), nan=np.inf))
+    return or_infinity(np.max(errors, initial=0))
 
 
-def _has_grid(problem: InverseProblem) -> bool:
+def has_grid(problem: InverseProblem) -> bool:
     return any(batch.direct.refines or batch.direct.undecided_steps for batch in problem.batches)
 
 
-def _loss(estimate: Estimate) -> float:
+def usable_loss(estimate: Estimate) -> float:
     return estimate.loss if estimate.point.solved and not estimate.failure else np.inf
 
 
@@ -74,27 +59,27 @@ def _as_exact_as(held: Estimate, rival: Estimate) -> Estimate | None:
 def _rival(job: Job, held: Estimate, other: Callable[[DirectProblem], DirectProblem], *, search: bool) -> Estimate:
     """The best fit on other grids, or `held` if it is clearly better or there is none."""
     problem, start = on_grids(held.problem, held.point, [other(e.direct) for e in held.problem.experiments])
-    bar = _loss(held) + clear_margin(held.problem, held.point)
+    bar = usable_loss(held) + clear_margin(held.problem, held.point)
     if search:
         problem = with_central_guesses(reconstructed(replace(problem, guess=allowed(problem, problem.unknowns.guess))))
         rival = again(job, Search(), problem, start if start.solved else None)
     else:
         rival = continued(job, Search(), held, problem, start) if start.solved else replace(held, failure="unsolved")
-    job.record.note(other.__name__, meshes_of(problem), _loss(rival))
-    for fine in refinements(job, Search(), rival) if np.isfinite(_loss(rival)) else ():
+    job.record.note(other.__name__, meshes_of(problem), usable_loss(rival))
+    for fine in refinements(job, Search(), rival) if np.isfinite(usable_loss(rival)) else ():
         gain, rival = abs(rival.loss - fine.loss), fine
         if fine.timed_out or fine.loss - bar > 2 * gain:  # no finer mesh will close that gap
             break
     if rival.timed_out:
         raise TimeLimitError
     if UNSETTLED in rival.notes:
-        bar -= 2 * (bar - _loss(held))
-    if is_exact(problem, max(_loss(rival), _loss(held))):
+        bar -= 2 * (bar - usable_loss(held))
+    if is_exact(problem, max(usable_loss(rival), usable_loss(held))):
         return _as_exact_as(held, rival) or held
-    return rival if _loss(rival) < bar else held
+    return rival if usable_loss(rival) < bar else held
 
 
-def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
+def on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
     problem, error = declared.problem, _integration_error(declared)
     # Without the controls, a staircase can pass exactly through the states of another agent in continuous time.
     shown = any(
@@ -102,81 +87,18 @@ def _on_best_grid(job: Job, method: Method, declared: Estimate) -> Estimate:
         for b in problem.batches
         for owner in b.direct.owners
     )
-    if not declared.nearest or (shown and is_exact(problem, _loss(declared))):
+    if not declared.nearest or (shown and is_exact(problem, usable_loss(declared))):
         return declared
-    search = isinstance(method, Search) and (error > _BROKEN or _loss(declared) == np.inf)
-    if not (search or np.isfinite(_loss(declared))):
+    search = isinstance(method, Search) and (error > _BROKEN or usable_loss(declared) == np.inf)
+    if not (search or np.isfinite(usable_loss(declared))):
         return declared
     # An error of this size in every cell could move an estimate by a standard error at most.
     matters = error**2 * problem.total_squares > declared.loss / problem.degrees_of_freedom
-    matters &= not is_exact(problem, _loss(declared))
+    matters &= not is_exact(problem, usable_loss(declared))
     held = declared
     if matters:
         search &= not leaves_only_noise(problem, declared.point)
         held = _rival(job, declared, DirectProblem.accurate, search=search and error > _BROKEN)
-    best = _rival(job, held, DirectProblem.continuous, search=search and _loss(held) == np.inf)
+    best = _rival(job, held, DirectProblem.continuous, search=search and usable_loss(held) == np.inf)
     job.record.note("grid", meshes_of(best.problem), best.loss)
     return best if best is declared or isinstance(method, Search) else again(job, method, best.problem, best.point)
-
-
-def _with_noise_learned(job: Job, estimate: Estimate, *, only_if_explained: bool = False) -> Estimate:
-    if (
-        estimate.failure
-        or not estimate.nearest
-        or not (learned := NoiseLearning().fit(estimate.problem, estimate.point))
-    ):
-        return estimate
-    problem, result = learned
-    if not result.settled or (only_if_explained and not leaves_only_noise(problem, result.here)):
-        return estimate
-    job.record.note("noise learned", result.stop.value, result.loss, result.iterations)
-    return replace(estimate, problem=problem, point=release_unreached(problem, result.here, refit=True))
-
-
-def _stages(job: Job, method: Method, first: Estimate) -> Iterator[Estimate]:
-    searched = first
-    if isinstance(method, Search):  # what a first grid leaves may be its own error, and no noise
-        yield (first := _with_noise_learned(job, first, only_if_explained=_has_grid(job.problem)))
-    latest = first
-    for latest in refinements(job, method, first):
-        yield latest
-    if any(batch.direct.undecided_steps for batch in job.problem.batches):
-        yield (latest := _on_best_grid(job, method, latest))
-    if not isinstance(method, Search):
-        return
-    misled = was_misled(first, latest) and UNSETTLED not in latest.notes  # a search would meet the same trouble
-    if _has_grid(job.problem) and (learned := _with_noise_learned(job, latest)) is not latest:
-        for latest in chain([learned], refinements(job, method, learned)):
-            yield latest
-    if misled and not leaves_only_noise(latest.problem, latest.point):
-        repeated = searched_again(job, method, latest)
-        for latest in repeated:
-            yield latest
-    if searched.provisional and not leaves_only_noise(latest.problem, latest.point):
-        further = again(job, method, searched.problem, None)
-        if _loss(further) < (1 - Stopping.same) * searched.loss and not further.timed_out:
-            yield from _stages(job, method, further)
-            return
-        latest = replace(latest, agreed=further.agreed, timed_out=further.timed_out, failure=further.failure)
-        yield latest
-    population = latest.problem.restrictions.population
-    if population and latest is not searched and not job.problem.restrictions.population and np.isfinite(_loss(latest)):
-        yield (latest := shrunk(job, latest, population))
-    if job.chosen_solver and np.isfinite(_loss(latest)):
-        solved = OneLevel().solve(job, solve_all(latest.problem, latest.point), latest.problem)
-        yield replace(solved, agreed=latest.agreed, notes=latest.notes)
-
-
-def converged(job: Job, method: Method) -> Estimate:
-    latest = first = method.estimate(job)
-    if not getattr(method, "polish", True):
-        return replace(first, notes=(*first.notes, _UNREFINED)) if _has_grid(job.problem) else first
-    if job.has_final_grid:  # and the noise is known too, unless the new trials show otherwise
-        return first if leaves_only_noise(first.problem, first.point) else _with_noise_learned(job, first)
-    try:
-        for latest in () if first.timed_out else _stages(job, method, first):
-            if latest.timed_out:
-                break
-    except TimeLimitError:
-        return replace(latest, timed_out=True)
-    return latest

@@ -11,7 +11,7 @@ from ioc_models.formulation.single_level import SingleLevel
 from ioc_models.formulation.trial import Trial
 from ioc_models.kkt_residual.closed_form import closed_form
 from ioc_models.kkt_residual.identification_matrix import singular_weights
-from ioc_models.kkt_residual.stationarity import SLACK, at_recordings
+from ioc_models.kkt_residual.stationarity import SLACK, with_best_multipliers
 from ioc_models.methods.method import Estimate, Job
 
 
@@ -57,7 +57,9 @@ class KKTResidual:
         require_residual_applies(job, "KKTResidual")
         problem = job.problem
         if self.normalisation == "svd":
-            point = at_recordings(job.problem, singular_weights(problem, job.first.closed_form.values, scaled=False)[0])
+            point = with_best_multipliers(
+                job.problem, singular_weights(problem, job.first.closed_form.values, scaled=False)[0]
+            )
         elif self.normalisation == "balanced" and job.start is None and problem.restrictions.declared is None:
             point = job.first.closed_form
         else:

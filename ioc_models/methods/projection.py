@@ -17,7 +17,7 @@ from ioc_models.kkt_residual.identification_matrix import (
     singular_weights,
     weight_positions,
 )
-from ioc_models.kkt_residual.stationarity import StationarityResidual, at_recordings
+from ioc_models.kkt_residual.stationarity import StationarityResidual, with_best_multipliers
 from ioc_models.methods.method import Estimate, Job, failure_of
 from ioc_models.methods.one_level import OneLevel
 from ioc_models.outer.distance import refine, rescaled
@@ -124,12 +124,12 @@ class Projection:
         if job.start is not None:
             yield job.start
         choices = singular_weights(problem, values, scaled=True)
-        yield at_recordings(job.problem, choices[0])
+        yield with_best_multipliers(job.problem, choices[0])
         feasible = job.best_solved_start()
         if feasible.solved:
             yield refine(problem, feasible).here
-        yield at_recordings(job.problem, singular_weights(problem, values, scaled=False)[0])
-        yield from (at_recordings(job.problem, choice) for choice in choices[1:2])
+        yield with_best_multipliers(job.problem, singular_weights(problem, values, scaled=False)[0])
+        yield from (with_best_multipliers(job.problem, choice) for choice in choices[1:2])
         random = np.random.default_rng(0)
         while True:
             pushed = problem.at_recordings(values)

@@ -9,7 +9,7 @@ from ioc_models import caps
 from ioc_models.errors import DataError, ModelError
 from ioc_models.inner.sensitivity import summed
 from ioc_models.inner.solves import solve_all, solve_start
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.methods.method import Estimate, Job
 from ioc_models.methods.vertices import first_vertices, on_vertices
 from ioc_models.outer.distance import ROUGH, refine
@@ -124,7 +124,7 @@ class Search:
             result = refine(problem, start) if start.solved else None
             return Estimate(problem, result.here if result else start, stationary=False, nearest=True)
         common, places = in_common(problem)
-        given = job.start and at_recordings(
+        given = job.start and with_best_multipliers(
             common, allowed(common, np.bincount(places, job.start.values) / np.bincount(places))
         )
         outcome = self._driver(job, patient=True).run(FirstStarts(common), given)

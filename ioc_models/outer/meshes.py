@@ -1,9 +1,11 @@
 """Finer meshes for trajectories in continuous time, split where the solutions are roughest."""
 
+import contextlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -112,5 +114,9 @@ def resolved(batch: Batch, state: InnerState, tolerance: float, *, warn: bool = 
         return batch, state
     if not warn:
         return batch, replace(state, solved=np.zeros(len(batch), bool))
-    warnings.warn(_UNSETTLED, TrustWarning, stacklevel=2)
+    warnings.warn(
+        _UNSETTLED,
+        TrustWarning,
+        skip_file_prefixes=(str(Path(__file__).parents[1]), contextlib.__file__.removesuffix(".py")),
+    )
     return batch, state

@@ -15,7 +15,8 @@ from ioc_models.problem.inverse import Batch, InnerState, InverseProblem, Point
 from ioc_models.problem.sampling import Sampler
 from ioc_solvers import Array
 from ioc_solvers.arrays import positive_or
-from ioc_solvers.programs import linear_program, side_by_side, solve_programs
+from ioc_solvers.assembly import side_by_side
+from ioc_solvers.programs import linear_program, solve_programs
 
 _INSIDE = 1 - 1e-6  # of the way to a corner, where the fitted decisions tie with others
 _MOST_CORNERS = 12  # weights whose ends are averaged for the centre
@@ -93,17 +94,19 @@ class Polyhedron:
     def _furthest(self, direction: Array, held: _Stationarity) -> Array:
         rows, limits, inequality, bounds = allowed_weights(self._problem, self._point.values, list(self._fixed))
         least = np.where(held.signed, 0.0, -np.inf)
-        found = linear_program(
+        program = (
             np.append(-direction, np.zeros(len(least))),
             sparse.block_array([[held.effects, held.normals], [sparse.csr_array(rows), None]], format="csr"),
             np.append(held.sides, limits),
             np.append(np.zeros(len(held.sides), bool), inequality),
             np.vstack([bounds, np.column_stack([least, np.full(len(least), np.inf)])]),
         )
-        return self._point.values if found is None else found[0][: len(direction)]
+        # The presolve of HiGHS can take the wide bounds of free weights for none at all.
+        found = linear_program(*program) or linear_program(*program, presolve=False)
+        return np.full(len(direction), np.nan) if found is None else found[0][: len(direction)]
 
     def corner(self, direction: Array) -> Array:
-        """The point that lies furthest in this direction."""
+        """The point that lies furthest in this direction. NaN if the solver finds none."""
         direction = direction / np.abs(direction).max()
         key = (direction.round(9) + 0.0).tobytes()
         while key not in self._corners:
@@ -132,7 +135,8 @@ class Polyhedron:
         trial, row = np.nonzero(state.iterates.active & family.inequality & state.solved[:, None])
         slopes = batch.spread_out(rates[trial, :, row], trial, size) * self._problem.unknowns.linear
         multipliers, changed = state.iterates.multipliers[trial, row], np.zeros(len(batch), bool)
-        down, up = (self.ranges(np.arange(size)).T - values).clip(-1e30, 1e30)
+        lowest, highest = self.ranges(np.arange(size)).T
+        down, up = np.fmax(lowest - values, -1e30), np.fmin(highest - values, 1e30)
         falls = slopes.clip(min=0) @ down + slopes.clip(max=0) @ up
         pending, shown = (
             np.flatnonzero(multipliers + _INSIDE * falls < 0),
@@ -140,6 +144,7 @@ class Polyhedron:
         )
         while pending.size:
             step = _INSIDE * (self.corner(-slopes[pending[0]]) - values)
+            changed[trial[pending[0]]] = np.isnan(step).any()
             negative = multipliers[pending] + slopes[pending] @ step < 0
             if (tried := np.unique(trial[pending[negative]])).size:
                 x, parameters = state.iterates.x.copy(), batch.with_values(values + step, state.parameters)

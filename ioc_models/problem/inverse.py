@@ -17,8 +17,9 @@ from ioc_models.problem.sampling import Sampler
 from ioc_models.problem.unknowns import Unknowns
 from ioc_models.transcription.direct import DirectProblem
 from ioc_solvers import Array, Family, Iterates
+from ioc_solvers.arrays import whole_turns
 from ioc_solvers.interior import Smoothing
-from ioc_solvers.newton import Linearised
+from ioc_solvers.newton import Linearised, NewtonResult
 
 if TYPE_CHECKING:
     from ioc_models.inner.sensitivity import Sensitivity
@@ -106,6 +107,11 @@ class Batch:
         return np.asarray((self.inverse_noise > 0).sum(axis=0))
 
     @cached_property
+    def cells_by_trial(self) -> Array:
+        """At least one, to divide by."""
+        return np.bincount(self.recording.trial, (self.inverse_noise > 0).sum(axis=1)).clip(1)
+
+    @cached_property
     def cell_trial(self) -> Array:
         return self.recording.trial.repeat(len(self.noise))
 
@@ -138,7 +144,7 @@ class Batch:
         """Predicted less recorded, in the data's units. It has no meaning in an empty cell."""
         errors = predicted - self.targets
         if self.direct.declaration.angles:
-            errors[:, self.angles] -= 2 * np.pi * np.round(errors[:, self.angles] / (2 * np.pi))
+            errors[:, self.angles] -= whole_turns(errors[:, self.angles])
         return np.asarray(errors)
 
     def residuals(self, state: InnerState) -> Array:
@@ -148,13 +154,16 @@ class Batch:
             known.residuals = self.errors(self.sampler.at(state.iterates, state.parameters)) * self.inverse_noise
         return known.residuals
 
+    def predictions(self, residuals: Array) -> Array:
+        """Rounded, so that equal ones, as on a bound, are not put in the order of their residuals by the last digit."""
+        return np.asarray(((self.targets + residuals * self.noise) / self.spread).round(9) * self.spread)
+
     def squares_by_trial(self, state: InnerState) -> Array:
         return np.bincount(self.recording.trial, (self.residuals(state) ** 2).sum(axis=1))
 
     def misfits(self, state: InnerState) -> Array:
         """Each trial's mean squared residual, infinite where it has no solution."""
-        cells = np.bincount(self.recording.trial, (self.inverse_noise > 0).sum(axis=1))
-        return np.where(state.solved, self.squares_by_trial(state) / np.maximum(cells, 1), np.inf)
+        return np.where(state.solved, self.squares_by_trial(state) / self.cells_by_trial, np.inf)
 
     def with_values(self, values: Array, parameters: Array | None = None) -> Array:
         """The parameters with these unknowns. They are never written to, so they may be the same array."""
@@ -239,6 +248,10 @@ class InnerState:
     solved: Array
     last: Linearised | None = None
     _known: list[Known] = field(default_factory=lambda: [Known()], init=False, repr=False)
+
+    @staticmethod
+    def of(parameters: Array, result: NewtonResult) -> InnerState:
+        return InnerState(parameters, result.iterates, result.solved, result.last)
 
     def known_for(self, batch: Batch) -> Known:
         """No copy of the state inherits it."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ioc_solvers import Array
+from ioc_solvers.arrays import or_infinity
 from ioc_solvers.decompositions import free_directions
 
 
@@ -51,7 +52,7 @@ class Population:
 
     def penalty(self, values: Array) -> float:
         gaps = self.coordinates(values) - self.centre
-        return float(np.nan_to_num(np.einsum("gi,ij,gj->", gaps, self._precision, gaps), nan=np.inf, posinf=np.inf))
+        return or_infinity(np.einsum("gi,ij,gj->", gaps, self._precision, gaps))
 
     def penalty_model(self, values: Array) -> tuple[Array, Array]:
         """Half the gradient and, by Gauss-Newton, half the Hessian."""

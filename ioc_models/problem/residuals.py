@@ -66,10 +66,10 @@ class Column:
 def by_column(batches: Sequence[Batch], by_batch: Sequence[Array]) -> dict[str, Column]:
     parts: dict[str, list[list[Array]]] = {}
     for batch, residuals in zip(batches, by_batch):
-        recording = batch.recording
+        recording, predicted = batch.recording, batch.predictions(residuals) / batch.noise
         series = (recording.series if recording.plans else batch.trials[recording.trial]) + batch.experiment * caps.ROWS
         for k, name in enumerate(recording.columns):
-            own = residuals[:, k], batch.targets[:, k] / batch.noise[k] + residuals[:, k], series, recording.phase
+            own = residuals[:, k], predicted[:, k], series, recording.phase
             seen = slice(None) if batch.cells_by_column[k] == len(series) else batch.inverse_noise[:, k] > 0
             parts.setdefault(name, []).append([each[seen] for each in own])
     return {

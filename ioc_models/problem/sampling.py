@@ -100,8 +100,7 @@ class Sampler:
         direct, layout, stages = self._direct, self._direct.layout, self._stages
         if stages and isinstance(layout, CollocationLayout):
             return direct.once(("staged", name), lambda: layout.sampler_in_stages(expressions(), stages))
-        width = self._fixed[1].shape[1]
-        return direct.once(("sampler", name, width), lambda: layout.sampler(expressions(), width))
+        return direct.sampler(name, expressions, self._fixed[1].shape[1])
 
     @cached_property
     def kernel(self) -> Kernel:

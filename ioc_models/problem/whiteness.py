@@ -54,7 +54,7 @@ class NoiseTest:
         sums, squares = np.zeros((2, len(columns), 3, self.neighbours))
         places = {name: k for k, name in enumerate(columns)}
         for batch, residuals in zip(problem.batches, by_batch):
-            predicted = batch.targets + residuals * batch.noise
+            predicted = batch.predictions(residuals)
             for k, name in enumerate(batch.recording.columns):
                 own, seen = residuals[:, k], np.flatnonzero(batch.inverse_noise[:, k])
                 if name in places and own.any():

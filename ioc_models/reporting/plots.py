@@ -14,6 +14,7 @@ from ioc_models.reporting.comparisons import convergence, data_profile, performa
 from ioc_models.reporting.panels import axes_for, grid, plain_text
 from ioc_models.reporting.singularity import singularity_map
 from ioc_solvers import Array
+from ioc_solvers.arrays import whole_turns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +65,7 @@ def _series(fit: "Fit", column: str) -> Iterator[tuple[Batch, Array, Array, Arra
                 scale if free or recording.plans else recording.givens[recording.trial, -1]
             )
             if batch.angles[k]:
-                observed = observed + 2 * np.pi * np.round((predicted - observed) / (2 * np.pi))
+                observed = observed + whole_turns(predicted - observed)
             shown = np.flatnonzero(~np.isnan(observed) | (not recording.plans))
             for own in np.split(shown, np.flatnonzero(np.diff(recording.series[shown])) + 1):
                 yield batch, times[own], observed[own], predicted[own]

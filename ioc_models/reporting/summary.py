@@ -106,15 +106,18 @@ def summary_of(fit: "Fit") -> Summary:
             )
         )
     lines.append(("Determined", f"{identifiability.rank} of {identifiability.free} free combinations of the unknowns"))
-    for names in identifiability.trade_offs[:4]:
+    trade_offs = () if fit.ok and fit._ranges and not identifiability.rank else identifiability.trade_offs
+    for names in trade_offs[:4]:
         text = (
             f"{listed(names, 8)} trade off against each other"
             if len(names) > 1
             else f"{names[0]} changes no prediction"
         )
         lines.append(("", text))
-    if len(identifiability.trade_offs) > 4:
-        lines.append(("", f"and {len(identifiability.trade_offs) - 4} more, in fit.diagnostics.identifiability"))
+    if len(trade_offs) > 4:
+        lines.append(("", f"and {len(trade_offs) - 4} more, in fit.diagnostics.identifiability"))
+    if trade_offs and fit.ok:
+        lines.append(("", "The data may still bound an undetermined unknown: see fit.profile(name)."))
     if fit.ok:
         uncertainty = fit._uncertainty(None)
         lines.append(

@@ -18,6 +18,7 @@ from ioc_models.inner.minima import along_branch, keep_cheaper, solve_cold
 from ioc_models.inner.sensitivity import response, sensitivity, tangent_at
 from ioc_models.inner.solves import solve_batch, strictly, warm_solve
 from ioc_models.outer.distance import estimate_own_values
+from ioc_models.outer.limits import tightest_limits
 from ioc_models.outer.meshes import resolved
 from ioc_models.outer.noise import with_outliers
 from ioc_models.problem.binding import at_neutral, batches_of, experiment_of, whole_batch
@@ -36,6 +37,7 @@ from ioc_solvers import Array
 
 _MESH_ERROR = 0.1  # that a prediction may have, as a share of the fit's own error
 _OUTLIER_ROUNDS = 4
+_BEYOND = 0.05  # spreads past the fitted trials, which noise and another mesh do not explain
 
 
 def _approached(batch: Batch, source: InnerState, target: InnerState, thorough: bool) -> InnerState:
@@ -129,7 +131,7 @@ class Predictor:
             if (neighbours := self._neighbours.get(batch.direct)) and not batch.direct.is_linear_program:
                 state = _approached(batch, *neighbours.start(batch, values), thorough)
             else:
-                state = solve_cold(batch, batch.with_values(values))
+                state = solve_cold(batch, batch.with_values(values), refuse=thorough)
             if batch.estimated and state.solved.all():
                 state = warm_solve(batch, self._with_own_values(batch, Point(values, [state])))
             batch, state = resolved(batch, state, tolerance, warn=thorough)
@@ -160,6 +162,22 @@ class Predictor:
                 if flags.any():
                     found.setdefault(name, batch.recording.named(np.unique(sampler.trial[flags])))
         return found
+
+    def beyond_reach(self, solved: Solved) -> Array:
+        """By row: whether its trial passes a limit of which the data show only that it lies beyond theirs."""
+        problem, flags = self.verified.problem, np.zeros(len(solved.experiment.frame), bool)
+        unreached = problem.unknowns.limits & np.isin(
+            problem.unknowns.names, self.verified.diagnostics.identifiability.undetermined
+        )
+        if not unreached.any() or self._problem is not problem or self.experiment.recording.plans:
+            return flags
+        tight = tightest_limits(problem, self.verified.point, _BEYOND, np.flatnonzero(unreached))
+        for batch, state in zip(solved.batches, solved.states):
+            assembly = batch.family.assembly
+            at = assembly.derivatives(state.iterates.x, batch.with_values(tight, state.parameters))
+            passed = (at.rows > 1e-6 * assembly.row_norms(at.jacobian, batch.scale)) & batch.family.inequality
+            flags[batch.recording.rows] = (passed.any(axis=1) & state.solved)[batch.recording.trial]
+        return flags
 
 
 def refusal(undetermined: Mapping[str, str], unknowns: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.errors import ModelError
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.outer.continuation import Attempt
 from ioc_models.outer.distance import ROUGH
 from ioc_models.outer.loop import Stop
@@ -18,7 +18,7 @@ from ioc_models.problem.residuals import is_exact
 from ioc_models.record import Record
 from ioc_models.starts.descents import descended, descents
 from ioc_models.starts.first import FirstStarts, sample_of
-from ioc_models.starts.given import Start, point_of, values_from
+from ioc_models.starts.given import as_start, point_of, values_from
 from ioc_models.starts.rule import BARRIER, LOOSE, PLAIN, Proposal, Rule, SearchState, has_kinks
 from ioc_models.starts.seating import reseated, seated
 from ioc_models.starts.transfer import on_grids, regridded_problem
@@ -65,11 +65,11 @@ def name_of(rule: object) -> str:
 
 def _starts_of(rule: Rule, search: SearchState) -> Iterator[Proposal]:
     proposed = rule(search)
-    for start in [proposed] if isinstance(proposed, Mapping | pd.Series | Start) else proposed or ():
+    for start in [proposed] if as_start(proposed) else proposed or ():
         if isinstance(start, Mapping | pd.Series):
             yield search.start_at(values_from(search.first, dict(start.items())), LOOSE)
-        elif isinstance(start, Start):
-            yield Proposal(search.problem, point_of(search.first, start), PLAIN)
+        elif given := as_start(start):
+            yield Proposal(search.problem, point_of(search.first, given), PLAIN)
         elif isinstance(start, Proposal):
             yield start
         else:
@@ -180,7 +180,7 @@ class Driver:
     def _on_all_trials(self, problem: InverseProblem, sample: Attempt, places: list[Array]) -> Attempt:
         batches = [replace(b, owner_scale=few.owner_scale) for b, few in zip(problem.batches, sample.problem.batches)]
         problem, found = replace(problem, batches=batches), sample.descent
-        start = at_recordings(problem, found.values)
+        start = with_best_multipliers(problem, found.values)
         states = [whole.with_trials(some, part) for whole, some, part in zip(start.states, places, found.here.states)]
         kinked = has_kinks(problem) and not is_exact(sample.problem, found.loss)
         way = replace(BARRIER, stages=BARRIER.stages[1:]) if kinked else PLAIN
@@ -217,13 +217,13 @@ class Driver:
             problem, directs = first.problem, [experiment.direct.halved() for experiment in first.problem.experiments]
             self._record.note("finer mesh", " and ".join(str(direct.mesh) for direct in directs))
             problem, self._unsolved = regridded_problem(problem, problem.guess, directs), None
-            return self.run(FirstStarts(problem), start and at_recordings(problem, start.values))
+            return self.run(FirstStarts(problem), start and with_best_multipliers(problem, start.values))
         except TimeLimitError:
             latest = few.incumbent.descent.here if few.incumbent else self._unsolved or start or first.closed_form
             return Outcome(
                 first.problem,
                 search.incumbent,
-                latest if few is search else at_recordings(first.problem, latest.values),
+                latest if few is search else with_best_multipliers(first.problem, latest.values),
                 timed_out=True,
             )
         return Outcome(

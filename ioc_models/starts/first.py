@@ -7,11 +7,13 @@ import numpy as np
 
 from ioc_models.inner.solves import solve_start
 from ioc_models.kkt_residual.closed_form import closed_form
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.problem.inverse import InverseProblem, Point
 from ioc_models.problem.values import equal_shares
 from ioc_solvers import Array
 from ioc_solvers.newton import TOLERANCE
+
+_TRIALS, _ROWS = 8, 400  # of a sample
 
 
 class FirstStarts:
@@ -25,7 +27,9 @@ class FirstStarts:
     @cached_property
     def equal_shares(self) -> Point:
         """The closed form for the dynamics, and weights under which every term costs the same."""
-        return at_recordings(self.problem, equal_shares(self.problem, self.closed_form.values, self.problem.guess))
+        return with_best_multipliers(
+            self.problem, equal_shares(self.problem, self.closed_form.values, self.problem.guess)
+        )
 
     def better_solved(self, tolerance: float = TOLERANCE) -> Point:
         starts = (self.closed_form, self.equal_shares)
@@ -33,7 +37,7 @@ class FirstStarts:
         return min(points, key=lambda point: self.problem.loss_at(point) if point.solved else np.inf)
 
 
-def sample_of(problem: InverseProblem, trials: int = 8, rows: int = 400) -> tuple[InverseProblem, list[Array]]:
+def sample_of(problem: InverseProblem) -> tuple[InverseProblem, list[Array]]:
     """A few trials of every group and experiment, with their places in each batch. A small problem stays whole."""
     places = []
     for batch in problem.batches:
@@ -44,7 +48,7 @@ def sample_of(problem: InverseProblem, trials: int = 8, rows: int = 400) -> tupl
             else np.zeros(len(batch), int)
         )
         short = batch.recording.unit != "trial"
-        count = max((rows if short else trials) // siblings // (groups.max() + 1), rows // 10 if short else 3)
+        count = max((_ROWS if short else _TRIALS) // siblings // (groups.max() + 1), _ROWS // 10 if short else 3)
         members = (np.flatnonzero(groups == group) for group in range(groups.max() + 1))
         places.append(np.unique(np.concatenate([m[np.linspace(0, len(m) - 1, count).astype(int)] for m in members])))
     if 2 * sum(map(len, places)) > sum(map(len, problem.batches)):

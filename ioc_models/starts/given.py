@@ -10,7 +10,7 @@ import pandas as pd
 from ioc_models.data.columns import find_columns, numbers
 from ioc_models.errors import DataError, ModelError, listed
 from ioc_models.kkt_residual.stationarity import Stationarity
-from ioc_models.problem.inverse import Batch, InverseProblem, Point
+from ioc_models.problem.inverse import Batch, Point
 from ioc_models.problem.values import allowed
 from ioc_models.starts.first import FirstStarts
 from ioc_models.starts.transfer import values_at_nodes
@@ -33,6 +33,15 @@ class Start:
         tables = all(isinstance(table, pd.DataFrame | None) for table in (self.trajectories, self.multipliers))
         if not (tables and isinstance(self.values, Mapping | pd.Series | None)):
             raise ModelError("Start takes a mapping from names to values, and trajectories and multipliers as tables.")
+
+
+def as_start(given: object) -> Start | None:
+    """None unless it is a start, values or a table of trajectories."""
+    if isinstance(given, pd.DataFrame):
+        return Start(trajectories=given)
+    if isinstance(given, Mapping | pd.Series):
+        return Start(given)
+    return given if isinstance(given, Start) else None
 
 
 def values_from(first: FirstStarts, named: Mapping[Any, float], *, strict: bool = True) -> Array:
@@ -72,8 +81,8 @@ def _following(batch: Batch, values: Array, table: pd.DataFrame) -> Array:
     return direct.variables_from(at_nodes, state.parameters, batch.owner_scale)
 
 
-def point_of(first: FirstStarts, start: Start, problem: InverseProblem | None = None) -> Point:
-    problem = problem or first.problem
+def point_of(first: FirstStarts, start: Start) -> Point:
+    problem = first.problem
     values, states = values_from(first, {} if start.values is None else dict(start.values.items())), []
     for batch in problem.batches:
         state = batch.at_recording(values)

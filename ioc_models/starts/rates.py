@@ -14,7 +14,7 @@ from ioc_models.problem.restrictions import Restrictions
 from ioc_models.transcription.collocation import CollocationLayout
 from ioc_models.transcription.shooting import ShootingLayout
 from ioc_solvers import Array
-from ioc_solvers.arrays import positive_or
+from ioc_solvers.arrays import or_infinity, positive_or
 
 _Layout = ShootingLayout | CollocationLayout
 
@@ -79,7 +79,7 @@ class _Misses:
         return Quadratic(float(misses @ misses), jacobian.T @ jacobian, misses @ jacobian, np.zeros(len(here)))
 
     def move(self, here: Array, step: Step) -> tuple[Array, float]:
-        return step.values, float(np.nan_to_num(np.sum(self._misses(step.values) ** 2), nan=np.inf, posinf=np.inf))
+        return step.values, or_infinity(np.sum(self._misses(step.values) ** 2))
 
 
 def _balanced(batch: Batch, layout: _Layout, x: Array, sizes: Array, values: Array, free: Array) -> Array:

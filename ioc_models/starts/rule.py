@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ioc_models.inner.explanation import leaves_only_noise
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.outer.continuation import Attempt, Continuation
 from ioc_models.outer.noise import NoiseLearning
 from ioc_models.problem.inverse import InverseProblem, Point
@@ -130,12 +130,12 @@ class SearchState:
 
     def start_at(self, values: Array, way: Continuation, *, independent: bool = True) -> Proposal:
         problem = self._reconstructed_at(values)
-        return Proposal(problem, at_recordings(problem, values), way, independent)
+        return Proposal(problem, with_best_multipliers(problem, values), way, independent)
 
     def balanced(self, values: Array) -> tuple[InverseProblem, Point]:
         """With equal shares of the cost on tethered trajectories, since noise inflates what is hidden."""
         problem = self._reconstructed_at(values)
-        point = at_recordings(problem, equal_shares(problem, values, values))
+        point = with_best_multipliers(problem, equal_shares(problem, values, values))
         for _ in range(2 * any(batch.unrecorded.any() for batch in problem.batches)):
             attempt = Continuation(TIGHT.stages[:1]).through_stages(problem, point, moving=False)
             problem, point = attempt.problem, attempt.descent.here

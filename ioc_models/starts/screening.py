@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ioc_models.inner.sensitivity import summed
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.outer.continuation import smoothed_solution
 from ioc_models.outer.steps import Subproblem
 from ioc_models.problem.inverse import InverseProblem
@@ -22,7 +22,7 @@ def promise(problem: InverseProblem, values: Array, gains: Array | None = None) 
     cost has lost its hold.
     """
     gains = np.zeros(len(values), bool) if gains is None else gains
-    point = smoothed_solution(problem, at_recordings(problem, values), _TETHER, _BARRIER, _ITERATIONS)[1]
+    point = smoothed_solution(problem, with_best_multipliers(problem, values), _TETHER, _BARRIER, _ITERATIONS)[1]
     smooth, point = smoothed_solution(problem, point, 0.0, _BARRIER, _ITERATIONS) if point.solved else (problem, point)
     model = summed(smooth, point)[0] if point.solved else None
     if model is None or not np.isfinite(model.gram).all():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ioc_models.kkt_residual.stationarity import at_recordings
+from ioc_models.kkt_residual.stationarity import with_best_multipliers
 from ioc_models.outer.continuation import Continuation, exact_solution
 from ioc_models.outer.distance import refine
 from ioc_models.outer.loop import Descent
@@ -35,7 +35,7 @@ def _with_strays_returned(problem: InverseProblem, batch: Batch, state: InnerSta
     if not strays.size:
         return state
     part = batch.take(strays)
-    start = at_recordings(replace(problem, batches=[part]), values).states[0]
+    start = with_best_multipliers(replace(problem, batches=[part]), values).states[0]
     other = _solved_along(problem, part, start, values, TIGHT)
     better = part.misfits(other) < 0.9 * misfits[strays]
     return state.with_trials(strays[better], other.take(better)) if better.any() else state

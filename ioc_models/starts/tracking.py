@@ -13,7 +13,8 @@ from ioc_models.problem.inverse import Batch
 from ioc_models.problem.quadratic import Quadratic
 from ioc_models.problem.restrictions import Restrictions
 from ioc_solvers import Array
-from ioc_solvers.arrays import positive_or
+from ioc_solvers.arrays import or_infinity, positive_or
+from ioc_solvers.assembly import side_by_side
 
 _ITERATIONS = 12
 _RIDGE = 1e-3  # of an unknown's whole effect; one that a hidden control can make up for stays where it is
@@ -28,7 +29,7 @@ class Tracked:
 
     @property
     def loss(self) -> float:
-        return float(np.nan_to_num(self.residuals @ self.residuals, nan=np.inf, posinf=np.inf))
+        return or_infinity(self.residuals @ self.residuals)
 
 
 class _Tracking:
@@ -70,13 +71,9 @@ class _Tracking:
     def jacobian(self, here: Tracked) -> tuple[Any, Array]:
         """By the scaled variables and estimates, and those scales. A variable that is pressed to its bound has none."""
         batch, family, assembly = self.batch, self.batch.family, self.batch.family.assembly
-        count, size, height, offsets = len(batch), assembly.size, assembly.row_count, np.arange(len(batch))[:, None]
-        places = (
-            (offsets * height + assembly.jacobian.rows).ravel(),
-            (offsets * size + assembly.jacobian.columns).ravel(),
-        )
-        nonzeros = assembly.derivatives(here.x, here.parameters).jacobian.ravel() if height else np.zeros(0)
-        constraints = sparse.csr_array((nonzeros, places), shape=(count * height, count * size))
+        count, size, height = len(batch), assembly.size, assembly.row_count
+        nonzeros = assembly.derivatives(here.x, here.parameters).jacobian if height else np.zeros((count, 0))
+        constraints = side_by_side(assembly.jacobian, nonzeros, height, size)
         matrix = sparse.vstack([batch.sampler.jacobian(here.x, here.parameters), constraints], format="csr")
         matrix.data *= self._weights.repeat(np.diff(matrix.indptr))
         scale = np.tile(batch.scale, count)

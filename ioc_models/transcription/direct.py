@@ -220,10 +220,9 @@ class DirectProblem:
         places = {owner.name: k for k, owner in enumerate(self.owners) if owner.name not in self.declaration.outputs}
         return np.array([places[name] for name in columns], int) if places.keys() >= set(columns) else None
 
-    def sampler(self, columns: tuple[str, ...], constants: int) -> Kernel:
+    def sampler(self, name: Hashable, expressions: Callable[[], ca.SX], constants: int) -> Kernel:
         """At places on the grid. Under events those are not the phases, and a state is without its jumps."""
-        expressions = stack(self.declaration.columns[name] for name in columns)
-        return self.once(("sampler", columns, constants), lambda: self.layout.sampler(expressions, constants))
+        return self.once(("sampler", name, constants), lambda: self.layout.sampler(expressions(), constants))
 
     def jumps_in(self, columns: tuple[str, ...]) -> bool:
         """Whether some of these columns may jump at an event, or at the edge of a rest."""

@@ -62,9 +62,19 @@ def finite(sides: Array) -> Array:
     return sides if np.isfinite(sides.sum()) else np.nan_to_num(sides, posinf=0, neginf=0)
 
 
+def or_infinity(loss: Any) -> float:
+    """A loss that is NaN is worse than any other."""
+    return np.inf if np.isnan(loss) else float(loss)
+
+
 def positive_or(values: Array, fallback: Array | float = 1.0) -> Array:
     """Replace the entries that cannot serve as a scale."""
     return np.where((values > 1e-150) & (values < 1e150), values, fallback)
+
+
+def whole_turns(angles: Array) -> Array:
+    """The nearest multiples of 2π."""
+    return np.asarray(2 * np.pi * np.round(angles / (2 * np.pi)))
 
 
 def connected(links: Array) -> list[Array]:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ioc_solvers.arrays import Array, Scatter, flat_index, join
 from ioc_solvers.kernel import Kernel
@@ -68,6 +70,13 @@ class SparseSum:
         distinct, position[order] = ordered[new], new.cumsum() - 1
         self.columns, self.rows = np.divmod(distinct, max(height, 1))
         self.add = Scatter(position[: len(rows)], len(distinct))
+
+
+def side_by_side(structure: SparseSum, values: Array, height: int, width: int) -> Any:
+    """A block-diagonal matrix from each instance's nonzeros."""
+    offsets = np.arange(len(values))[:, None]
+    places = (structure.rows + height * offsets).ravel(), (structure.columns + width * offsets).ravel()
+    return sparse.csr_array((values.ravel(), places), shape=(len(values) * height, len(values) * width))
 
 
 @dataclass

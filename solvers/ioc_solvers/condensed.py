@@ -18,7 +18,7 @@ class CondensedSystem:
     """In scaled units. A row's weight is 1 / (softness + 1 / penalty), and an inactive row has no entries."""
 
     def __init__(self, family: Family, hessian: Array, jacobian: Array, penalty: float, softness: Array | None) -> None:
-        self._family, self._hessian, self._jacobian, self._softness = family, hessian, jacobian, softness
+        self._family, self._hessian, self._jacobian = family, hessian, jacobian
         self._penalty, layout = penalty, family.condensed
         self._weights: Array | float = penalty if softness is None else 1 / (softness + 1 / penalty)
         if softness is not None:

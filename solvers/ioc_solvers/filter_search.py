@@ -84,6 +84,7 @@ def _newton_step(system: KktSystem, now: _Running, residual: Array) -> tuple[Arr
         duals, softness = now.multipliers[:, family.inequality], np.zeros(every.shape)
         softness[:, family.inequality] = now.slack / duals
         softness *= system.multiplier_scale / system.row_scale
+        softness[~system.finite] = 1.0
         residual[:, family.size + np.flatnonzero(family.inequality)] += now.barrier[:, None] / duals
     condensed, shift = system.condensed(every, softness), np.zeros(len(every))
     pending = np.flatnonzero(~condensed.is_definite(np.arange(len(every)), 0.0))
@@ -144,7 +145,8 @@ def filter_search(family: Family, parameters: Array, x: Array) -> tuple[Iterates
         step, dual_step, duals = solution[:, : family.size], solution[:, family.size :], now.multipliers[:, which]
         slack_step = (now.barrier[:, None] - now.slack * (duals + dual_step[:, which])) / duals
         finite = system.finite & np.isfinite(solution.sum(axis=1))
-        short = finite & convex & (largest(step) <= _NEAR * largest(now.x))
+        sizes = np.maximum(np.abs(now.x), largest(now.x).clip(1e-100, 1)[:, None])
+        short = finite & convex & (largest(step / sizes) <= _NEAR)
         arrived = short & (now.barrier <= _LAST_BARRIER)
         lengths = _accepted_lengths(system, now, step, slack_step, np.flatnonzero(finite & ~arrived))
         now.x = family.inside(now.x + lengths[:, None] * step, ones)

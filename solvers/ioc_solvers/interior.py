@@ -209,9 +209,9 @@ def interior_point(
         slack_step = problem.barrier / duals - slack - ratio * dual_step[:, which]
         step_size = largest(step / scale)
         centred = np.maximum(largest(slack_step / slack), largest(dual_step[:, which] / duals)) < _CENTRED
-        converged = centred & (step_size <= tolerance) & ~failed
-        # While a few stragglers go on, the others wait with their last step.
-        moved = ~(converged | failed)
+        before, converged = converged, centred & (step_size <= tolerance) & ~failed
+        # While a few stragglers go on, the others wait, once they have taken the step that converged.
+        moved = ~((converged & before) | failed)
         if 0 < 2 * moved.sum() <= count:
             solution[~moved], slack_step[~moved] = 0.0, 0.0
         else:

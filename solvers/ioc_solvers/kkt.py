@@ -122,10 +122,8 @@ class KktSystem:
             [at.gradient + self.family.assembly.transposed_times(at.jacobian, multipliers), at.rows], 1
         )
 
-    def condensed(
-        self, active: Array, softness: Array | None = None, penalty: float = _PENALTIES[0]
-    ) -> CondensedSystem:
-        return CondensedSystem(self.family, self.hessian, self._held(active), penalty, softness)
+    def condensed(self, active: Array, softness: Array | None = None) -> CondensedSystem:
+        return CondensedSystem(self.family, self.hessian, self._held(active), _PENALTIES[0], softness)
 
     def step_by(
         self, condensed: CondensedSystem, active: Array, residual: Array, *, refined: bool = True

@@ -1,6 +1,6 @@
 """An active-set Newton method that solves every instance of a family at once.
 
-It is the fast path from a good start. What it does not solve is left to an NLP solver.
+It is the fast path from a good start. What it does not solve is left to `filter_search` or to an NLP solver.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _STALLED = 1e-6  # below this, a step that stops shrinking is rounding error
 _SIGN_TOLERANCE = 1e-11
 _INCONSISTENT = 1e9  # a scaled multiplier this large means that the linearised constraints contradict each other
 _BLOCK_CHANGES = 8  # changing many rows at once can cycle; after this many tries, change one at a time
-MOST_CHANGES = 60
+_MOST_CHANGES = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,7 @@ def newton(
     descend: bool = True,
     patience: float = np.inf,
     longest: float = np.inf,
-    most_changes: int = MOST_CHANGES,
+    most_changes: int = _MOST_CHANGES,
 ) -> NewtonResult:
     """Iterate until no step exceeds `tolerance`, in units of `scale`. A line search starts at `longest`, or less.
 

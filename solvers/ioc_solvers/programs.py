@@ -8,18 +8,11 @@ from scipy import sparse
 
 from ioc_solvers import interrupts
 from ioc_solvers.arrays import Array, largest, positive_or
-from ioc_solvers.assembly import SparseSum
+from ioc_solvers.assembly import side_by_side
 from ioc_solvers.family import Family, Iterates
 
 _TIGHT = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-10}
 _JOINT_SIZE = 2000  # variables and rows. The simplex method is superlinear in the number of instances
-
-
-def side_by_side(structure: SparseSum, values: Array, height: int, width: int) -> Any:
-    """A block-diagonal matrix from each instance's nonzeros."""
-    offsets = np.arange(len(values))[:, None]
-    places = (structure.rows + height * offsets).ravel(), (structure.columns + width * offsets).ravel()
-    return sparse.csr_array((values.ravel(), places), shape=(len(values) * height, len(values) * width))
 
 
 def linear_program(

@@ -12,6 +12,7 @@ from ioc_models.problem.binding import at_neutral
 from ioc_models.problem.inverse import InnerState
 from ioc_solvers.filter_search import filter_search
 from ioc_solvers.newton import system_at
+from studies.benchmark.races import BOUNDED
 from studies.problems import BOUNDED_CARTPOLE, CARTPOLE, QUADROTOR
 
 
@@ -42,8 +43,9 @@ def test_a_trial_has_the_same_minimum_in_any_table():
         np.testing.assert_allclose(together.loc[together["trial"] == trial, "q"], alone["q"], atol=1e-7)
 
 
-def test_an_instance_that_is_not_finite_leaves_the_others_alone():
-    batch, start = at_rest(CARTPOLE, 3)
+@pytest.mark.parametrize("problem", [CARTPOLE, BOUNDED], ids=["free", "bounded"])
+def test_an_instance_that_is_not_finite_leaves_the_others_alone(problem):
+    batch, start = at_rest(problem, 3)
     x = start.iterates.x.copy()
     x[1] = np.nan
     clean, (found, near) = (filter_search(batch.family, start.parameters, each) for each in (start.iterates.x, x))

@@ -203,3 +203,12 @@ def test_ranges_from_the_bounding_trials_are_those_of_all(seed, monkeypatch):
     lazy = ioc.fit(program.model(), data).intervals()
     monkeypatch.setattr("ioc_models.outer.polyhedra._FIRST_TRIALS", 90)
     np.testing.assert_allclose(lazy, ioc.fit(program.model(), data).intervals(), atol=1e-6)
+
+
+def test_a_range_that_the_solver_cannot_find_is_not_reported_as_narrow(monkeypatch):
+    program = programs.RandomProgram(0)
+    fit = ioc.fit(program.model(), program.rows(20))
+    monkeypatch.setattr("ioc_models.outer.polyhedra.linear_program", lambda *_, **__: None)
+    assert fit.intervals().isna().all(axis=None)
+    with pytest.warns(ioc.TrustWarning):
+        assert fit.predict(program.rows(30)).attrs["ambiguous"]

@@ -181,3 +181,8 @@ def test_a_problem_without_a_minimum_on_any_mesh_is_refused():
     time = np.linspace(0, 1, 21)
     with pytest.raises(ioc.FitError, match="minimum"):
         ioc.fit(m, pd.DataFrame({"time": time, "x": np.exp(-time)}), ioc.Search(budget=3))
+
+
+def test_a_rule_may_return_a_table():
+    data = waves()
+    assert tried(ioc.fit(wave(), data, ioc.Search([lambda search: data]), check=False))[0] == "<lambda>"

@@ -91,3 +91,15 @@ class ByHand:
 def test_a_formulation_of_ones_own_sees_the_input():
     fit = ioc.fit(follower(ioc.Collocation(12)), followed(count=2), ByHand())
     assert fit.estimates.to_dict() == pytest.approx(TRUTH, rel=1e-3)
+
+
+def test_a_formulation_samples_between_the_steps_of_a_model_with_an_input():
+    class Sampled:
+        def formulate(self, trial):
+            x = trial.trajectory()
+            trial.require_optimal(x)
+            trial.minimize(ca.sumsqr(trial.sample("closing", x) - trial.sample("closing", trial.observed)))
+
+    model = follower(ioc.Shooting(20, "euler"))
+    data = ioc.solve(model, TRUTH, followed(count=2))
+    assert ioc.fit(model, data, Sampled()).estimates.to_dict() == pytest.approx(TRUTH, rel=0.02)

@@ -63,3 +63,29 @@ def test_noise_that_is_not_in_proportion_to_the_spreads_is_still_noise():
         noise = np.random.default_rng(seed).normal(0, 0.03, (len(clean), 3))
         explained += ioc.fit(m, clean.assign(**(clean[columns] + noise))).diagnostics.explained
     assert explained >= 18
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_on_a_bound_is_noise(seed):
+    random, m = np.random.default_rng(seed), ioc.Static()
+    m.minimize((m.variable("x", 3, 50) - m.unknown("gain") * m.given("s")) ** 2)
+    s = random.uniform(-20, 50, 300)
+    data = pd.DataFrame({"s": s, "x": np.clip(2 * s, 3, 50) + random.normal(0, 1, 300)})
+    assert ioc.fit(m, data).diagnostics.explained
+
+
+def test_a_prediction_towards_a_limit_that_was_never_reached_is_flagged():
+    m, s = ioc.Static(), np.linspace(1, 5, 30)
+    m.minimize((m.variable("x", upper=m.unknown("cap", lower=0)) - m.unknown("gain") * m.given("s")) ** 2)
+    fit = ioc.fit(m, pd.DataFrame({"s": s, "x": 2 * s}))
+    assert "outside" not in fit.predict({"s": s}).attrs
+    with pytest.warns(ioc.TrustWarning, match="row 1, where"):
+        assert fit.predict({"s": [4.0, 5.5]}).attrs["outside"] == [1]
+
+
+def test_shares_that_the_data_leave_open_are_not_given():
+    m = ioc.Static()
+    x = m.variable("x")
+    m.minimize(m.weighted({"a": x**2, "again": x**2, "miss": (x - m.given("s")) ** 2}))
+    shares = ioc.fit(m, pd.DataFrame({"s": [1.0, 2, 3], "x": [0.5, 1, 1.5]})).shares
+    assert shares.isna().tolist() == [True, True, False] and shares["miss"] == pytest.approx(0.5)
