@@ -16,6 +16,7 @@ from ioc_models.methods.search import Search, shrunk
 from ioc_models.outer.limits import release_unreached
 from ioc_models.outer.noise import NoiseLearning
 from ioc_models.starts.driver import Stopping
+from ioc_models.starts.seating import reseated
 from ioc_solvers.interrupts import TimeLimitError
 
 _UNREFINED = "With polish=False, this is the answer on the first grid, which was not refined or compared with another."
@@ -29,6 +30,8 @@ def _with_noise_learned(job: Job, estimate: Estimate, *, only_if_explained: bool
     ):
         return estimate
     problem, result = learned
+    if any(batch.direct.declaration.rests for batch in problem.batches):
+        result = reseated(problem, result)  # a noisy start that was pinned may have favoured another onset
     if not result.settled or (only_if_explained and not leaves_only_noise(problem, result.here)):
         return estimate
     job.record.note("noise learned", result.stop.value, result.loss, result.iterations)

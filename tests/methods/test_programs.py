@@ -29,7 +29,7 @@ def test_a_range_is_the_one_that_the_choices_imply():
     fit = ioc.fit(m, pd.DataFrame({"price": [1.0, 2, 5, 9], "own": [0.0, 0, 1, 1]}))
     np.testing.assert_allclose(fit.intervals().loc["cost"], [2, 5])
     assert 3 < fit.values["cost"] < 4
-    with pytest.warns(ioc.TrustWarning, match="2 are NaN"):
+    with pytest.warns(ioc.TrustWarning, match="NaN .* rows 1, 2"):
         np.testing.assert_allclose(fit.predict({"price": [1.5, 2.1, 4.9, 5.1]})["own"], [0, np.nan, np.nan, 1])
     assert fit.predict({"price": [2.1, 4.9]}, check=False)["own"].tolist() == [0, 1]
 

@@ -218,3 +218,31 @@ def declared(change):
 def test_refusals_name_the_remedy(call, words):
     with pytest.raises((ioc.ModelError, ioc.DataError), match=words):
         call()
+
+
+def curl(**options):
+    """A heavy load makes it pay to swing back first, which a much earlier onset can mimic."""
+    m = ioc.Trajectory(**options)
+    q, load = m.path("q"), m.given("load")
+    torque = (0.07 + 0.09 * load) * m.der(q, 2) + (2.5 + 3 * load) * ca.sin(q)
+    m.match(ca.vertcat(m.at_start(q), m.at_end(q)))
+    m.subject_to([at(m.der(q, order)) == 0 for at in (m.at_start, m.at_end) for order in (1, 2)])
+    costs = {"torque": torque**2, "speed": 10 * m.der(q) ** 2, "jerk": m.der(q, 3) ** 2 / 100}
+    m.minimize(m.weighted({name: m.integral(cost) for name, cost in costs.items()}))
+    return m
+
+
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_a_backswing_does_not_move_the_onset(seed):
+    random, tasks, parts = np.random.default_rng(seed), [], []
+    for trial, load in enumerate([0, 1, 2.5] * 3):
+        time = np.arange(random.integers(90, 140)) / 100
+        q = np.linspace(random.uniform(0.1, 0.4), random.uniform(1.8, 2.2), len(time))
+        tasks.append(pd.DataFrame({"trial": trial, "time": time, "q": q, "load": load}))
+    for trial, own in ioc.solve(curl(), {"torque": 0.5, "speed": 0.3, "jerk": 0.2}, pd.concat(tasks)).groupby("trial"):
+        q = np.pad(own["q"], (50, 60), "edge") + random.normal(0, 0.005, len(own) + 110)
+        parts.append(
+            pd.DataFrame({"trial": trial, "time": np.arange(len(q)) / 100, "q": q, "load": own["load"].iloc[0]})
+        )
+    fit = ioc.fit(curl(rest="both"), data := pd.concat(parts, ignore_index=True))
+    np.testing.assert_allclose(fit.predict(data, unobserved=True)["onset"], 0.5, atol=0.08)  # a wrong one is 0.17 off

@@ -1,6 +1,7 @@
 """Several files as one table: which of them hold the same trials, and what their names say."""
 
 import glob
+import itertools
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -38,8 +39,10 @@ def joined_labels(parts: Sequence[pd.Series[Any]]) -> pd.Series[str]:
 def _distinguishing(paths: list[Path]) -> list[str]:
     """What is left of each path without the beginning and the end that all have."""
     texts = [str(path) for path in paths]
-    texts = [text.removeprefix(os.path.commonprefix(texts))[::-1] for text in texts]
-    return [text.removeprefix(os.path.commonprefix(texts)) for text in texts]
+    for _ in range(2):
+        shared = sum(1 for _ in itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts)))
+        texts = [text[shared:][::-1] for text in texts]
+    return [text[::-1] for text in texts]
 
 
 def paired(signals: Mapping[Path, frozenset[str]]) -> list[list[Path]]:
