@@ -118,7 +118,7 @@ def newton(
     multipliers = start.multipliers * active
     previous, shift, changes = np.full(count, np.inf), np.zeros(count), np.zeros(count, int)
     converged, failed, concave = np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, int)
-    system = last = None
+    system, last, counts = None, None, changes
     remaining = iterations
     while remaining > 0:
         here = Iterates(x, multipliers, active)
@@ -138,8 +138,10 @@ def newton(
         if family.has_inequalities:
             error, singly = _row_errors(system, active, step, multipliers + dual_step), changes >= _BLOCK_CHANGES
             wrong = (error > _SIGN_TOLERANCE) & ~failed[:, None]
+            # Rows that are too many to change one at a time must get fewer.
+            before, counts = counts, wrong.sum(axis=1)
+            failed |= (counts > _MOST_CHANGES) & (singly | (changes > 1) & (counts > before))
             if singly.any():
-                failed |= singly & (wrong.sum(axis=1) > most_changes)  # too many to mend one at a time
                 wrong &= ~singly[:, None] | (error == error.max(axis=1, keepdims=True))
             moving = np.asarray(~wrong.any(axis=1))
             changes = np.where(moving, 0, changes + 1)
