@@ -16,7 +16,12 @@ def arguments(description, name, **options):
         if default is None:
             parser.add_argument(option, type=Path, help=text)
         else:
-            parser.add_argument(f"--{option}", type=type(default), default=default, help=f"{text} (default: {default})")
+            parser.add_argument(
+                f"--{option}",
+                type=type(default),
+                default=default,
+                help=f"{text} (default: {default})".replace("%", "%%"),
+            )
     parsed = parser.parse_args()
     parsed.out.mkdir(parents=True, exist_ok=True)
     return parsed
