@@ -36,6 +36,7 @@ from ioc_models.storage.version2 import Saved
 from ioc_models.verification.diagnostics import Diagnostics
 from ioc_models.verification.misfit import outliers_of
 from ioc_models.verification.verdict import Verified
+from ioc_solvers import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,9 +96,12 @@ class Fit:
         shares, open_ = shares_of(self.verified)[0], self.verified.information.open
         if not (open_.size and len(shares) and self.ok):
             return shares
-        with entry_point():
-            slopes = share_slopes(self.verified)
+        slopes = self._share_slopes
         return shares.mask((np.abs(slopes @ open_) > 1e-3 * (np.abs(slopes) @ np.abs(open_)) + 1e-12).any(axis=1))
+
+    @cached_property
+    def _share_slopes(self) -> Array:
+        return share_slopes(self.verified)
 
     @property
     def outliers(self) -> pd.DataFrame:
@@ -207,7 +211,7 @@ class Fit:
     def share_intervals(self, level: float = 0.95, *, by: str | None = None) -> pd.DataFrame:
         """Confidence intervals of the `shares`, with the groups of `intervals`."""
         shares, groups = self.shares, self._groups(by)
-        half = uncertainty_of(self.verified, groups, share_slopes(self.verified)).half_width(level)
+        half = uncertainty_of(self.verified, groups, self._share_slopes).half_width(level)
         return pd.DataFrame({"lower": shares - half, "upper": shares + half}).clip(0, 1)
 
     @entry_point()

@@ -46,9 +46,11 @@ def _with_strays_returned(problem: InverseProblem, batch: Batch, state: InnerSta
 
 def _with_edges_moved(problem: InverseProblem, batch: Batch, state: InnerState, values: Array) -> InnerState:
     """A small first or last swing and a rest look alike, so onsets and ends are tried further out and in."""
+    if not batch.direct.declaration.rests:
+        return state
     edges = [k for k, s in enumerate(batch.direct.parameters) if s.kind == "estimated" and s.name in ("onset", "end")]
     alone, best = replace(problem, batches=[batch]), state
-    for edge, shift in itertools.product(edges if batch.direct.declaration.rests else (), _SHIFTS):
+    for edge, shift in itertools.product(edges, _SHIFTS):
         parameters = state.parameters.copy()
         parameters[:, edge] += shift
         start = InnerState(batch.with_allowed_estimates(parameters), state.iterates, np.zeros(len(batch), bool))

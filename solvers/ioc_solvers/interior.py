@@ -95,10 +95,8 @@ class _Problem:
         if moved is None:
             at = self._evaluated = self.family.assembly.derivatives(x, self.parameters, multipliers)
         else:
-            at, new = (
-                self._evaluated,
-                self.family.assembly.derivatives(x[moved], self.parameters[moved], multipliers[moved]),
-            )
+            at = self._evaluated
+            new = self.family.assembly.derivatives(x[moved], self.parameters[moved], multipliers[moved])
             for part in fields(at):
                 getattr(at, part.name)[moved] = getattr(new, part.name)
         if self.tether:

@@ -89,3 +89,12 @@ def test_shares_that_the_data_leave_open_are_not_given():
     m.minimize(m.weighted({"a": x**2, "again": x**2, "miss": (x - m.given("s")) ** 2}))
     shares = ioc.fit(m, pd.DataFrame({"s": [1.0, 2, 3], "x": [0.5, 1, 1.5]})).shares
     assert shares.isna().tolist() == [True, True, False] and shares["miss"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_on_the_vertices_of_a_linear_program_is_noise(seed):
+    random, m = np.random.default_rng(seed), ioc.Static()
+    m.minimize((m.unknown("cost", lower=0) - m.given("price")) * m.variable("x", 0, 50))
+    price = random.uniform(1, 5, 600)
+    data = pd.DataFrame({"price": price, "x": 50 * (price > 4) + random.normal(0, 1, 600)})
+    assert ioc.fit(m, data).diagnostics.explained

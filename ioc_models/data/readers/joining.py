@@ -39,10 +39,10 @@ def joined_labels(parts: Sequence[pd.Series[Any]]) -> pd.Series[str]:
 def _distinguishing(paths: list[Path]) -> list[str]:
     """What is left of each path without the beginning and the end that all have."""
     texts = [str(path) for path in paths]
-    for _ in range(2):
+    for _ in range(2):  # each pass trims the front, and reverses
         shared = sum(1 for _ in itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts)))
         texts = [text[shared:][::-1] for text in texts]
-    return [text[::-1] for text in texts]
+    return texts
 
 
 def paired(signals: Mapping[Path, frozenset[str]]) -> list[list[Path]]:
